@@ -6,21 +6,20 @@ Each value is checked here by itself. What needs a workload, or another value, i
 import re
 from collections.abc import Callable, Mapping
 from functools import cache
-from typing import Annotated, Any, ClassVar, Literal, get_args
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import (
-    BaseModel,
     BeforeValidator,
-    ConfigDict,
     Discriminator,
-    Field,
     Tag,
-    model_validator,
 )
 
 from orchestrator.errors import BadInput
 from orchestrator.role.workload import STANDARD_METRICS, TRANSFER, Fault, MetricSpec
 from orchestrator.scenario import limits, units
+from orchestrator.scenario.container import Container as Container
+from orchestrator.scenario.container import Mount as Mount
+from orchestrator.scenario.container import Runtime as Runtime
 from orchestrator.scenario.fields import (
     Count,
     Date,
@@ -33,7 +32,6 @@ from orchestrator.scenario.fields import (
     LocalPath,
     Name,
     PairEnd,
-    Port,
     PortRate,
     Scalar,
     Seconds,
@@ -50,11 +48,13 @@ from orchestrator.scenario.fields import (
     whole,
 )
 from orchestrator.scenario.hosts import LOCALHOST
-from orchestrator.scenario.spelling import BadValue, choose, match_keys, shown
+from orchestrator.scenario.spelling import BadValue, shown
+from orchestrator.scenario.ssh import Ssh as Ssh
+from orchestrator.scenario.strict import Strict as Strict
+from orchestrator.scenario.strict import described
 
 Isolation = Literal["pod", "shared-ipc", "private", "none"]
 Pattern = Literal["self", "same-node", "cross-node", "ring", "rail", "fabric", "bisection"]
-Runtime = str
 Vbios = Annotated[str, version("0-9A-Fa-f", "96.00.CF.00.01")]
 Firmware = Annotated[str, version("0-9", "28.39.1002")]
 
@@ -63,38 +63,11 @@ SEEDED = ("fabric", "bisection")
 ACROSS_NODES = ("cross-node", "ring", "rail", *SEEDED)
 
 
-def _key(description: str, default: Any = ...) -> Any:
-    return Field(default, description=description)
-
-
-class Strict(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
-
-    shorthand: ClassVar[str | None] = None
-    """An example of the text that may stand for the whole mapping."""
-
-    @classmethod
-    def longhand(cls, text: str) -> dict[str, Any]:
-        raise BadValue(f"expected a mapping of {', '.join(cls.model_fields)}, found {shown(text)}")
-
-    @model_validator(mode="before")
-    @classmethod
-    def _read_as_typed(cls, typed: Any) -> Any:
-        return cls.spelled_out(typed)
-
-    @classmethod
-    def spelled_out(cls, typed: Any) -> Any:
-        typed = as_mapping(typed)
-        if isinstance(typed, str):
-            return cls.longhand(typed)
-        return match_keys(typed, cls.model_fields) if isinstance(typed, Mapping) else typed
-
-
 class PcieExpect(Strict):
     shorthand = "gen5 x16"
 
-    generation: Annotated[int, whole(1, 9)] | None = _key("Under load.", None)
-    width: Annotated[int, whole(1, 32)] | None = _key("In lanes.", None)
+    generation: Annotated[int, whole(1, 9)] | None = described("Under load.", None)
+    width: Annotated[int, whole(1, 32)] | None = described("In lanes.", None)
 
     @classmethod
     def longhand(cls, text: str) -> dict[str, Any]:
@@ -105,23 +78,25 @@ class PcieExpect(Strict):
 
 
 class NodeExpect(Strict):
-    gpus: Count | None = _key("How many GPUs each node has.", None)
-    nics: Count | None = _key("How many active RDMA ports each node has.", None)
-    model: Line | None = _key("The GPUs' model.", None)
-    driver: Line | None = _key("The GPU driver's version.", None)
-    nvlinks: Count | None = _key("How many active NVLinks each GPU has.", None)
-    pcie: PcieExpect | None = _key("Each GPU's PCIe link, as in `gen5 x16`.", None)
-    port_rate: PortRate | None = _key("Each RDMA port's rate, in Gb/s as ports are sold.", None)
-    vbios: Vbios | None = _key("Each GPU's VBIOS version.", None)
-    nic_firmware: Firmware | None = _key("The firmware version of each GPU's RDMA port.", None)
+    gpus: Count | None = described("How many GPUs each node has.", None)
+    nics: Count | None = described("How many active RDMA ports each node has.", None)
+    model: Line | None = described("The GPUs' model.", None)
+    driver: Line | None = described("The GPU driver's version.", None)
+    nvlinks: Count | None = described("How many active NVLinks each GPU has.", None)
+    pcie: PcieExpect | None = described("Each GPU's PCIe link, as in `gen5 x16`.", None)
+    port_rate: PortRate | None = described(
+        "Each RDMA port's rate, in Gb/s as ports are sold.", None
+    )
+    vbios: Vbios | None = described("Each GPU's VBIOS version.", None)
+    nic_firmware: Firmware | None = described("The firmware version of each GPU's RDMA port.", None)
 
 
 class NodeGroup(Strict):
     shorthand = "gpu[01-16]"
 
-    hosts: Hosts = _key("Host names, or Slurm-style ranges such as gpu[01-16].")
-    labels: Labels = _key("For tests to pick nodes by, and for findings to group them by.", {})
-    expect: NodeExpect = _key(
+    hosts: Hosts = described("Host names, or Slurm-style ranges such as gpu[01-16].")
+    labels: Labels = described("For tests to pick nodes by, and for findings to group them by.", {})
+    expect: NodeExpect = described(
         "A node that has less fails, whatever its tests say.", NodeExpect.model_construct()
     )
 
@@ -130,82 +105,13 @@ class NodeGroup(Strict):
         return {"hosts": text}
 
 
-class Ssh(Strict):
-    user: Annotated[str, matching(r"[^\s-]\S*", "a user's name")] | None = _key(
-        "Who to log in as.", None
-    )
-    port: Port | None = _key("The nodes' SSH port.", None)
-    key: LocalPath | None = _key("A private key's file.", None)
-    known_hosts: LocalPath | None = _key("The file of known host keys.", None)
-    config: LocalPath | None = _key("A file to read in place of ~/.ssh/config.", None)
-    accept_new_host_keys: Flag = _key("Trust a host that is new. A changed key is refused.", False)
-    parallel: Annotated[int, whole(1, 4096)] = _key("How many nodes to bring up at once.", 32)
-    python: Line = _key("The Python on the nodes.", "python3")
-    timeout: Seconds = _key("How long a node may take to answer.", 30.0)
-    cache: Line | None = _key("Where nodes keep what they are sent: ~/.cache/orchestrate.", None)
-
-
 class Ray(Strict):
-    head: Annotated[str, matching(r"[\w:][\w.:-]*", "a host name or an address")] | None = _key(
-        "The controller's address as the nodes reach it.", None
+    head: Annotated[str, matching(r"[\w:][\w.:-]*", "a host name or an address")] | None = (
+        described("The controller's address as the nodes reach it.", None)
     )
-    first_port: Annotated[int, whole(1024, 65_472)] | None = _key(
+    first_port: Annotated[int, whole(1024, 65_472)] | None = described(
         "Every machine's ports are then a fixed range that starts here.", None
     )
-
-
-class Mount(Strict):
-    shorthand = "/opt/stack:/stack:ro"
-
-    source: LocalPath = _key("The path on the node.")
-    target: Annotated[str, matching(r"/[^\x00-\x1f]*", "an absolute path")] = _key(
-        "The path in the container."
-    )
-    writable: Flag = _key("Let the roles write there.", False)
-
-    @classmethod
-    def longhand(cls, text: str) -> dict[str, Any]:
-        source, *rest = text.strip().split(":")
-        mode = rest.pop().lower() if rest and rest[-1].lower() in ("ro", "rw") else "ro"
-        if len(rest) > 1 or not (rest or source.startswith("/")):
-            raise BadValue(f"expected source:target, and then :ro or :rw, found {shown(text)}")
-        return {"source": source, "target": rest[0] if rest else source, "writable": mode == "rw"}
-
-
-_Variable = Annotated[str, matching(r"[A-Za-z_][A-Za-z0-9_]*", "a variable's name")]
-
-
-def _runtime_name(typed: str) -> str:
-    from orchestrator.runtime import RUNTIMES  # Most scenarios name none.
-
-    try:
-        return choose(typed, ["auto", *RUNTIMES.built_in], "runtime")
-    except BadValue:  # Only now is the slow search for plug-ins worth it.
-        name = choose(typed, ["auto", *RUNTIMES.names()], "runtime")
-    try:
-        return RUNTIMES.load(name).name
-    except BadInput as error:
-        raise BadValue(str(error)) from None
-
-
-_RUNTIME_SCHEMA = {"type": "string", "examples": ["auto", "docker", "process"]}
-
-
-class Container(Strict):
-    runtime: Annotated[Runtime, Scalar(_runtime_name, "a runtime's name", _RUNTIME_SCHEMA)] = _key(
-        "`auto` is Docker, and plain processes only where no engine is installed.", "auto"
-    )
-    image: Annotated[str, matching(r"[A-Za-z0-9][\w.:/@-]*", "an image's name")] | None = _key(
-        "Without one, a container has the node's own Python and libraries, read-only.", None
-    )
-    mounts: Annotated[tuple[Mount, ...], Several(may_be_empty=True)] = _key(
-        "Paths of the node that each container gets. They are read-only by default.", ()
-    )
-    env: Annotated[dict[_Variable, Text], BeforeValidator(as_mapping)] = _key(
-        "Environment variables for each role.", {}
-    )
-    fresh: Flag = _key("New roles for every case.", False)
-    startup_timeout: Seconds = _key("How long a role may take to become ready.", 120.0)
 
 
 class Bound(Strict):
@@ -258,10 +164,10 @@ def _bound(parse: Callable[[str], float], side: Literal[">=", "<="], example: st
 
 
 class Expect(Strict):
-    bandwidth: Annotated[Bound, _bound(units.parse_bandwidth, ">=", "335 GB/s")] | None = _key(
+    bandwidth: Annotated[Bound, _bound(units.parse_bandwidth, ">=", "335 GB/s")] | None = described(
         'The least at the largest size, as in ">= 335 GB/s" or ">= 380 Gb/s".', None
     )
-    latency: Annotated[Bound, _bound(units.parse_latency, "<=", "5 us")] | None = _key(
+    latency: Annotated[Bound, _bound(units.parse_latency, "<=", "5 us")] | None = described(
         'The most at the smallest size, as in "<= 5 us".', None
     )
     refusal: (
@@ -270,8 +176,8 @@ class Expect(Strict):
             matching(r"\w[\w-]*", "a driver's error", lambda name: name.upper().replace("-", "_")),
         ]
         | None
-    ) = _key("A case passes only if the driver refuses it with this error.", None)
-    metrics: Annotated[dict[Line, Line], BeforeValidator(as_mapping)] = _key(
+    ) = described("A case passes only if the driver refuses it with this error.", None)
+    metrics: Annotated[dict[Line, Line], BeforeValidator(as_mapping)] = described(
         'Bounds on other metrics that the workload declares, as in {import: "<= 2 ms"}.', {}
     )
 
@@ -290,17 +196,17 @@ class Expect(Strict):
 
 
 class Sample(Strict):
-    sample: Annotated[int, whole(1, limits.CASES)] = _key(
+    sample: Annotated[int, whole(1, limits.CASES)] = described(
         "How many pairs. There are more where it takes more to cover every node."
     )
-    seed: Annotated[int, whole()] = _key("The same seed gives the same pairs.", 0)
+    seed: Annotated[int, whole()] = described("The same seed gives the same pairs.", 0)
 
 
 class Pair(Strict):
     shorthand = "gpu01/0 -> gpu02/3"
 
-    producer: PairEnd = _key("Who writes the bytes: host, host/index or host/UUID.")
-    consumer: PairEnd = _key("Who checks them: host, host/index or host/UUID.")
+    producer: PairEnd = described("Who writes the bytes: host, host/index or host/UUID.")
+    consumer: PairEnd = described("Who checks them: host, host/index or host/UUID.")
 
     @classmethod
     def longhand(cls, text: str) -> dict[str, Any]:
@@ -348,32 +254,44 @@ class Test(Strict):
     __test__ = False  # Not one of pytest's.
     shorthand = "host-shm"
 
-    name: Name = _key("Unique in the scenario. It is the workload's by default.")
-    workload: Line = _key("The way of moving bytes.")
-    options: dict[str, Any] = _key("The workload's own settings.", {})
-    pairs: _Pairs = _key("Which devices are joined: a pattern, {sample: N}, or a list.")
-    nodes: _Nodes | None = _key("Only these hosts, or the nodes that have all these labels.", None)
-    gpus: Annotated[tuple[Gpu, ...], Several(), BeforeValidator(gpu_ranges)] | None = _key(
+    name: Name = described("Unique in the scenario. It is the workload's by default.")
+    workload: Line = described("The way of moving bytes.")
+    options: dict[str, Any] = described("The workload's own settings.", {})
+    pairs: _Pairs = described("Which devices are joined: a pattern, {sample: N}, or a list.")
+    nodes: _Nodes | None = described(
+        "Only these hosts, or the nodes that have all these labels.", None
+    )
+    gpus: Annotated[tuple[Gpu, ...], Several(), BeforeValidator(gpu_ranges)] | None = described(
         "Only these GPUs of each node: indices, UUIDs, or a range such as 0-3.", None
     )
-    each_gpu: Flag = _key("Join nodes by each of their GPUs, and not only by the first.", False)
-    sizes: Annotated[tuple[Size, ...], Several()] = _key("How many bytes, as in 4103 or 512MiB.")
+    each_gpu: Flag = described(
+        "Join nodes by each of their GPUs, and not only by the first.", False
+    )
+    sizes: Annotated[tuple[Size, ...], Several()] = described(
+        "How many bytes, as in 4103 or 512MiB."
+    )
     isolation: Annotated[
         tuple[Annotated[Isolation, choice(get_args(Isolation), "isolation")], ...],
         Several(may_be_empty=True),
-    ] = _key("What the two roles share. By default `pod`, or `none` where there is no engine.", ())
-    same_pid: Flag = _key("Both roles get the same PID, each in its own namespace.", False)
-    checks: Annotated[tuple[Line, ...], Several()] = _key(
+    ] = described(
+        "What the two roles share. By default `pod`, or `none` where there is no engine.", ()
+    )
+    same_pid: Flag = described("Both roles get the same PID, each in its own namespace.", False)
+    checks: Annotated[tuple[Line, ...], Several()] = described(
         "`transfer`, and any of the workload's life-cycle checks.", (TRANSFER,)
     )
-    expect: Expect = _key("What a case must meet.", Expect.model_construct())
-    timeout: Seconds = _key("Counts from when both roles are ready, on top of `duration`.", 60.0)
-    duration: Seconds | None = _key("Soak each path for this long.", None)
-    bidirectional: Flag = _key("Load both directions of a pair at once.", False)
-    concurrent: Flag = _key("Load all pairs of a node, or of two nodes, at once.", False)
-    repeat: Annotated[int, whole(1, limits.REPEAT)] = _key("How many cases to make of each.", 1)
-    optional: Flag = _key("Skip the test on a node that does not have its hardware.", False)
-    inject: Annotated[Fault, choice(get_args(Fault), "fault")] | None = _key(
+    expect: Expect = described("What a case must meet.", Expect.model_construct())
+    timeout: Seconds = described(
+        "Counts from when both roles are ready, on top of `duration`.", 60.0
+    )
+    duration: Seconds | None = described("Soak each path for this long.", None)
+    bidirectional: Flag = described("Load both directions of a pair at once.", False)
+    concurrent: Flag = described("Load all pairs of a node, or of two nodes, at once.", False)
+    repeat: Annotated[int, whole(1, limits.REPEAT)] = described(
+        "How many cases to make of each.", 1
+    )
+    optional: Flag = described("Skip the test on a node that does not have its hardware.", False)
+    inject: Annotated[Fault, choice(get_args(Fault), "fault")] | None = described(
         "Break the test on purpose, to see that it can fail.", None
     )
 
@@ -387,11 +305,11 @@ def _part(text: str) -> str:
 
 
 class Acknowledgement(Strict):
-    part: Annotated[str, matching(r"[^\x00-\x1f]+", "a part such as gpu07/3", _part)] = _key(
+    part: Annotated[str, matching(r"[^\x00-\x1f]+", "a part such as gpu07/3", _part)] = described(
         "As a finding names it: gpu07, gpu07/3, gpu07/mlx5_0:1, gpu07/3->gpu07/5, rack=a."
     )
-    note: Text = _key("Why it is known, such as a ticket's number.")
-    until: Date = _key("The last date on which it holds, as YYYY-MM-DD.")
+    note: Text = described("Why it is known, such as a ticket's number.")
+    until: Date = described("The last date on which it holds, as YYYY-MM-DD.")
 
 
 def _rails_per_leaf(text: str) -> int | str:
@@ -409,27 +327,29 @@ _RAILS_PER_LEAF = Scalar(
 
 
 class TopologySpec(Strict):
-    nodes_per_leaf: Annotated[int, whole(1, limits.HOSTS)] | None = _key(
+    nodes_per_leaf: Annotated[int, whole(1, limits.HOSTS)] | None = described(
         "So many nodes in a row, in the order of `nodes`, share their leaves.", None
     )
-    groups: Annotated[tuple[Hosts, ...], Several(distinct=False)] = _key(
+    groups: Annotated[tuple[Hosts, ...], Several(distinct=False)] = described(
         "The hosts of each entry share their leaves.", ()
     )
-    label: LabelName | None = _key("Nodes with one value of this label share their leaves.", None)
-    slurm: LocalPath | None = _key("Slurm's topology.conf.", None)
-    ibnetdiscover: Annotated[tuple[LocalPath, ...], Several()] = _key(
+    label: LabelName | None = described(
+        "Nodes with one value of this label share their leaves.", None
+    )
+    slurm: LocalPath | None = described("Slurm's topology.conf.", None)
+    ibnetdiscover: Annotated[tuple[LocalPath, ...], Several()] = described(
         "What ibnetdiscover printed: a file for each subnet.", ()
     )
-    rails_per_leaf: Annotated[int | str, _RAILS_PER_LEAF] | None = _key(
+    rails_per_leaf: Annotated[int | str, _RAILS_PER_LEAF] | None = described(
         "How many of a node's compute ports are on one leaf: 1, or `all` for Slurm's switches.",
         None,
     )
-    spines: Annotated[int, whole(0, limits.SPINES)] | None = _key(
+    spines: Annotated[int, whole(0, limits.SPINES)] | None = described(
         "How many switches join the leaves. Left out, they count as one.", None
     )
-    separate_rails: Flag = _key("Each rail has spines of its own.", False)
-    cables: Annotated[int, whole(1, 4096)] = _key("Between each leaf and each spine.", 1)
-    rate: PortRate | None = _key("Of each of those cables, in Gb/s.", None)
+    separate_rails: Flag = described("Each rail has spines of its own.", False)
+    cables: Annotated[int, whole(1, 4096)] = described("Between each leaf and each spine.", 1)
+    rate: PortRate | None = described("Of each of those cables, in Gb/s.", None)
 
     @property
     def states_its_spines(self) -> bool:
@@ -437,34 +357,36 @@ class TopologySpec(Strict):
 
 
 class Scenario(Strict):
-    name: Name = _key("Names the run's folder, and its place in the history.")
-    nodes: Annotated[tuple[NodeGroup, ...], Several(distinct=False)] = _key(
+    name: Name = described("Names the run's folder, and its place in the history.")
+    nodes: Annotated[tuple[NodeGroup, ...], Several(distinct=False)] = described(
         "Left out: this machine, or the nodes of the Slurm job or the Ray cluster.",
         (NodeGroup.model_construct(hosts=(LOCALHOST,)),),
     )
-    ssh: Ssh = _key("What is not given comes from ~/.ssh/config.", Ssh.model_construct())
-    ray: Ray = _key("How the nodes reach the controller.", Ray.model_construct())
-    container: Container = _key("What the roles run in.", Container.model_construct())
-    tests: Annotated[tuple[Test, ...], Several(may_be_empty=True, distinct=False)] = _key(
+    ssh: Ssh = described("What is not given comes from ~/.ssh/config.", Ssh.model_construct())
+    ray: Ray = described("How the nodes reach the controller.", Ray.model_construct())
+    container: Container = described("What the roles run in.", Container.model_construct())
+    tests: Annotated[tuple[Test, ...], Several(may_be_empty=True, distinct=False)] = described(
         "What to check."
     )
-    min_coverage: Share = _key("The share of the required cases that must be judged.", 1.0)
-    retries: Annotated[int, whole(0, 10)] = _key(
+    min_coverage: Share = described("The share of the required cases that must be judged.", 1.0)
+    retries: Annotated[int, whole(0, 10)] = described(
         "How often a case that ended as an infrastructure error is tried again.", 1
     )
-    retest_time: Seconds = _key("How long the run may go on with retests, in all.", 1800.0)
-    switch_labels: Annotated[tuple[LabelName, ...], Several(may_be_empty=True)] = _key(
+    retest_time: Seconds = described("How long the run may go on with retests, in all.", 1800.0)
+    switch_labels: Annotated[tuple[LabelName, ...], Several(may_be_empty=True)] = described(
         "Paths between nodes are alike only if they stay within, or cross, these in the same way.",
         ("switch", "leaf", "rack"),
     )
-    topology: TopologySpec | None = _key("Which switch each port is on, and how they join.", None)
-    seed: Annotated[int, whole(0, limits.SEED)] | None = _key(
+    topology: TopologySpec | None = described(
+        "Which switch each port is on, and how they join.", None
+    )
+    seed: Annotated[int, whole(0, limits.SEED)] | None = described(
         "Chooses the partners of `fabric` and `bisection`. Left out, each run draws its own.", None
     )
-    acknowledged: Annotated[tuple[Acknowledgement, ...], Several(may_be_empty=True)] = _key(
+    acknowledged: Annotated[tuple[Acknowledgement, ...], Several(may_be_empty=True)] = described(
         "Known faults, which do not fail the run until their date.", ()
     )
-    launcher: Line = _key(
+    launcher: Line = described(
         "What starts the nodes: auto, ssh, slurm, ray, local, or a plug-in's name.", "auto"
     )
 
