@@ -10,7 +10,7 @@ RUN sh /opt/recipe/apt-install ca-certificates python3 python3-venv \
     && python3 -m venv /opt/venv \
     && /opt/venv/bin/python3 /opt/recipe/pip_install.py numpy
 
-RUN python3 /opt/recipe/pip_install.py cuda-bindings nvidia-cuda-nvrtc
+RUN python3 /opt/recipe/pip_install.py cuda-bindings nvidia-cuda-nvrtc-cu12
 RUN sh /opt/recipe/apt-install openssh-client \
     && python3 /opt/recipe/pip_install.py /opt/recipe/pyproject.toml hatchling
 COPY . /opt/source/

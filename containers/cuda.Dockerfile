@@ -10,6 +10,6 @@ RUN sh /opt/recipe/apt-install ca-certificates python3 python3-venv \
     && python3 -m venv /opt/venv \
     && /opt/venv/bin/python3 /opt/recipe/pip_install.py numpy
 
-RUN python3 /opt/recipe/pip_install.py cuda-bindings nvidia-cuda-nvrtc
+RUN python3 /opt/recipe/pip_install.py cuda-bindings nvidia-cuda-nvrtc-cu12
 # NVIDIA's EGL library links the X libraries, even where there is no display.
 RUN sh /opt/recipe/apt-install libegl1 libx11-6 libxext6

@@ -33,7 +33,7 @@ def test_the_product_declares_what_it_imports_and_imports_what_it_declares():
     packages = packages_distributions()
     providers = {module: set(map(canonicalize_name, packages[module])) for module in modules}
     assert not [module for module in modules if not providers[module] & DECLARED]
-    # NVRTC is a shared library, which cuda-bindings loads.
+    # NVRTC is a shared library, which is loaded through ctypes.
     assert DECLARED - set().union(*providers.values()) == {KERNEL_COMPILER}
     assert CONTROLLER_ONLY <= DECLARED
 

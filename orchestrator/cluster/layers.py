@@ -24,7 +24,7 @@ from orchestrator.workloads import registry
 
 PRODUCT = "orchestrate"
 CONTROLLER_ONLY = frozenset({"fabric", "jinja2", "markupsafe", "paramiko", "rich", "typer"})
-KERNEL_COMPILER = "nvidia-cuda-nvrtc"
+KERNEL_COMPILER = "nvidia-cuda-nvrtc-cu12"
 UNUSED = ("ray/jars/*", "ray/rllib/*", "ray/dashboard/client/*", "nvidia/*.alt.so*", "../*")
 
 

@@ -108,6 +108,19 @@ def event(interprocess: bool = False) -> AbstractContextManager[Any]:
     return owned("cuEventDestroy", call("cuEventCreate", flags))
 
 
+@cache
+def _library() -> ctypes.CDLL:
+    return ctypes.CDLL("libcuda.so.1")
+
+
+def milliseconds_between(start: Any, end: Any) -> float:
+    """By the call's first version. cuda-python 13 asks for the second, which needs driver 570."""
+    elapsed, events = ctypes.c_float(), (ctypes.c_void_p(int(each)) for each in (start, end))
+    if status := _library().cuEventElapsedTime(ctypes.byref(elapsed), *events):
+        raise Refused("cuEventElapsedTime", api().CUresult(status).name)
+    return elapsed.value
+
+
 def launch(
     function: Any, blocks: int, threads: int, queue: Any, *arguments: int, rows: int = 1
 ) -> None:

@@ -88,7 +88,7 @@ class Gpu:
     def seconds(self) -> float:
         """Waits for what was `clocked`, and says how long it took on the GPU's clock."""
         self.synchronize()
-        return float(cuda.call("cuEventElapsedTime", self._start, self._end)) / 1e3
+        return cuda.milliseconds_between(self._start, self._end) / 1e3
 
     def read(self, address: int, count: int) -> bytes:
         pieces = []

@@ -53,13 +53,13 @@ def test_plan_reads_what_inventory_writes(tmp_path):
 
 
 def test_doctor_names_what_is_missing_and_whether_it_is_needed(tmp_path):
-    env = fake_cuda(tmp_path, devices=1, driver="550.54.15").env
+    env = fake_cuda(tmp_path, devices=1, driver="470.256.02").env
     needed = orchestrate(
         "doctor", write_scenario(tmp_path, "name: x\ntests: {workload: cuda-ipc}"), env=env
     )
     assert needed.returncode == 3
     assert "NEEDED cuda-ipc" in needed.stdout
-    assert "580" in needed.stdout
+    assert "535" in needed.stdout
 
     general = orchestrate("doctor", env={"CUDA_VISIBLE_DEVICES": ""})
     assert "ok     host-shm: ready" in general.stdout

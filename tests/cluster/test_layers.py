@@ -23,7 +23,7 @@ def test_nodes_get_what_actors_need_and_the_kernel_compiler_only_for_cuda():
     plain, cuda = libraries(environment("tcp")), libraries(environment("cuda-ipc"))
     assert {"ray", "numpy", "pydantic-core", "docker"} <= plain
     assert not {"fabric", "paramiko", "pytest", "orchestrate"} & plain
-    assert cuda - plain == {"nvidia-cuda-nvrtc"}
+    assert cuda - plain == {"nvidia-cuda-nvrtc-cu12"}
 
 
 @pytest.fixture

@@ -59,7 +59,7 @@ def test_the_controls_pass_in_the_rdma_image():
 @pytest.mark.parametrize(
     ("name", "libraries", "packages"),
     [
-        ("cuda", ["libEGL.so.1"], {"numpy", "cuda-bindings", "nvidia-cuda-nvrtc"}),
+        ("cuda", ["libEGL.so.1"], {"numpy", "cuda-bindings", "nvidia-cuda-nvrtc-cu12"}),
         ("level-zero", ["libze_loader.so.1", "libze_intel_gpu.so.1"], {"numpy"}),
         ("rdma", ["libibverbs.so.1", "libmlx5.so.1"], {"numpy", "cuda-bindings"}),
     ],

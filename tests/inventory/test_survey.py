@@ -98,9 +98,9 @@ def test_bridges_join_only_their_own_pair(tmp_path, root):
 
 
 def test_an_old_driver_is_named_with_the_remedy(tmp_path, root):
-    lacks = surveyed(fake_cuda(tmp_path, 1, driver="570.86.10"), root).lacks["cuda"]
-    assert "570.86.10" in lacks
-    assert "580 or newer" in lacks
+    lacks = surveyed(fake_cuda(tmp_path, 1, driver="525.147.05"), root).lacks["cuda"]
+    assert "525.147.05" in lacks
+    assert "535 or newer" in lacks
 
 
 @pytest.mark.parametrize("on_the_bus", [True, False])

@@ -30,8 +30,18 @@ _ENUMS = {
 _HOST = _SIZES["HOST"]
 _STRANGER = 1  # A PID that is always there, and is never a role's.
 _TEXTS = ("name", "serial", "vbios", "part_number")
-_ARCHITECTURES = {"ampere": 7, "ada": 8, "hopper": 9, "blackwell": 10}
-_NVLINK_MEGABYTES = {"ampere": 25000, "ada": 0, "hopper": 26562, "blackwell": 53125}
+_CAPABILITIES = {"volta": 70, "ampere": 80, "ada": 89, "hopper": 90, "blackwell": 100}
+_CUDA_OF_DRIVER = {
+    525: 12000,
+    535: 12020,
+    550: 12040,
+    560: 12060,
+    570: 12080,
+    575: 12090,
+    580: 13000,
+}
+_ARCHITECTURES = {"volta": 5, "ampere": 7, "ada": 8, "hopper": 9, "blackwell": 10}
+_NVLINK_MEGABYTES = {"volta": 25781, "ampere": 25000, "ada": 0, "hopper": 26562, "blackwell": 53125}
 _TAIL = 1 << 20  # Room for the tables that only the libraries read.
 
 
@@ -226,8 +236,8 @@ def fake_cuda(
     forbidden: GPUs that the device cgroup keeps from us.
     nvlinks_down (of 18), pcie_width, pcie_generation: {GPU: number}. Only NVML shows them.
     unsupported: the `Feature`s of machine.h that NVML does not support.
-    architecture: `ampere`, `ada`, `hopper` or `blackwell`. It decides the NVLinks' rate, which
-        fields count their errors, and whether NVML knows of a fabric.
+    architecture: `volta`, `ampere`, `ada`, `hopper` or `blackwell`. It decides which machine code
+        loads, the NVLinks' rate, which fields count errors, and whether NVML knows of a fabric.
     init_error: what `cuInit` returns.
     every_gpu ({name: value}), settings ({GPU: {name: value}}): any `Setting` of machine.h in lower
         case, with NVML's own numbers, or `serial`, `vbios` or `part_number`.
@@ -243,14 +253,16 @@ def fake_cuda(
     fake = FakeCuda(folder, [f"GPU-{id}" for id in ids])
     fake._machine.gpu_count = devices
     fake._machine.driver = driver.encode()
-    fake._machine.cuda_version = 13000 if int(driver.split(".")[0]) >= 580 else 12080
+    branch = int(driver.split(".")[0])
+    reached = (version for first, version in _CUDA_OF_DRIVER.items() if first <= branch)
+    fake._machine.cuda_version = max(reached, default=11040)
     for index, gpu in enumerate(fake.gpus):
         gpu.uuid[:], gpu.name, gpu.memory = ids[index].bytes, model.encode(), memory
         gpu.bus = 0xA0 + 4 * index
         gpu.switched = nvlink == "switch"
         gpu.meshed, gpu.bridged_to = nvlink == "mesh", index ^ 1
         gpu.nvlinks = nvlinks if nvlink and (nvlink != "bridges" or index ^ 1 < devices) else 0
-        gpu.architecture = _ARCHITECTURES[architecture]
+        gpu.architecture, gpu.capability = _ARCHITECTURES[architecture], _CAPABILITIES[architecture]
         gpu.nvlink_megabytes = _NVLINK_MEGABYTES[architecture]
         if gpu.switched:  # Registered with the fabric, healthy, and not of degraded bandwidth.
             gpu.fabric_state, gpu.fabric_health_summary, gpu.fabric_health_mask = 3, 1, 2

@@ -3,8 +3,9 @@
 import ctypes
 import uuid
 
-from cuda.bindings import driver, nvrtc
+from cuda.bindings import driver
 
+from orchestrator.drivers.cuda_nvrtc import compile_for
 from tests.support.fake_cuda_build import KERNELS
 
 GRANULE = 2 << 20
@@ -46,12 +47,8 @@ def compile_kernels():
     kinds = driver.CUdevice_attribute
     major = ok("cuDeviceGetAttribute", kinds.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 0)
     minor = ok("cuDeviceGetAttribute", kinds.CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 0)
-    source = b"".join((KERNELS / name).read_bytes() for name in ("pattern.cuh", "pattern.cu"))
-    _, program = nvrtc.nvrtcCreateProgram(source, b"pattern.cu", 0, [], [])
-    assert not nvrtc.nvrtcCompileProgram(program, 1, [f"-arch=sm_{major}{minor}".encode()])[0]
-    cubin = bytes(nvrtc.nvrtcGetCUBINSize(program)[1])
-    nvrtc.nvrtcGetCUBIN(program, cubin)
-    return cubin
+    source = "".join((KERNELS / name).read_text() for name in ("pattern.cuh", "pattern.cu"))
+    return compile_for(f"sm_{major}{minor}", "pattern.cu", source)
 
 
 def allocate(length=GRANULE):

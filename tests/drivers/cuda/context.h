@@ -18,7 +18,8 @@
   X(PEER_ACCESS_ALREADY_ENABLED, 704) X(PEER_ACCESS_NOT_ENABLED, 705)                            \
   X(CONTEXT_IS_DESTROYED, 709) X(HOST_MEMORY_ALREADY_REGISTERED, 712)                            \
   X(HOST_MEMORY_NOT_REGISTERED, 713) X(LAUNCH_FAILED, 719) X(NOT_SUPPORTED, 801) X(UNKNOWN, 999) \
-  X(DEVICE_UNAVAILABLE, 46) X(SYSTEM_NOT_READY, 802) X(SYSTEM_DRIVER_MISMATCH, 803)
+  X(DEVICE_UNAVAILABLE, 46) X(SYSTEM_NOT_READY, 802) X(SYSTEM_DRIVER_MISMATCH, 803)              \
+  X(NO_BINARY_FOR_GPU, 209) X(UNSUPPORTED_PTX_VERSION, 222)
 
 #define AS_ENUMERATOR(name, number) name = number,
 enum Error { SUCCESS, ERRORS(AS_ENUMERATOR) };
@@ -200,7 +201,8 @@ EXPORT cuDeviceGetAttribute(int* value, int attribute, int device) {
     case 50: *value = setting(visible_gpus[device], DOMAIN); break;
     case 33: *value = setting(visible_gpus[device], BUS); break;
     case 39: *value = 2048; break;  // Threads on a multiprocessor.
-    case 75: *value = 9; break;     // Compute capability 9.0.
+    case 75: *value = setting(visible_gpus[device], CAPABILITY) / 10; break;
+    case 76: *value = setting(visible_gpus[device], CAPABILITY) % 10; break;
     // Mapped and registered host memory, unified addresses, VMM with descriptors, GPUDirect RDMA,
     // dma-buf and IPC events.
     case 19: case 41: case 91: case 99: case 102: case 103: case 110: case 116: case 124: case 125:

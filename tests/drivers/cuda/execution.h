@@ -178,13 +178,36 @@ struct Module {
 inline auto& modules = *new std::set<Module*>;
 inline auto& functions = *new std::set<Function*>;
 
-// NVRTC's machine code is not run. It says which kernels the module has.
+// Machine code runs on its own generation of GPUs. CUDA 12.8 brought the ELF ABI 8 for Blackwell,
+// and CUDA 13 writes it for every GPU, which drivers before 580 cannot load.
+inline int check_cubin(const Elf64_Ehdr* image, i64 capability) {
+  bool eighth = image->e_ident[EI_ABIVERSION] >= 8;
+  i64 built_for = image->e_flags >> 8 * eighth & 0xFF;
+  REQUIRE(!eighth || machine().globals[CUDA_VERSION] >= (built_for < 100 ? 13000 : 12080), INVALID_IMAGE);
+  REQUIRE(built_for / 10 == capability / 10 && built_for <= capability, NO_BINARY_FOR_GPU);
+  return SUCCESS;
+}
+
+// PTX runs on its target and on any later GPU, under a driver as new as its compiler.
+inline int check_ptx(const char* text, i64 capability) {
+  const char *release = strstr(text, "release "), *target = strstr(text, ".target sm_");
+  int major, minor;
+  REQUIRE(release && target && sscanf(release, "release %d.%d", &major, &minor) == 2, INVALID_IMAGE);
+  REQUIRE(1000 * major + 10 * minor <= machine().globals[CUDA_VERSION], UNSUPPORTED_PTX_VERSION);
+  REQUIRE(atoi(target + strlen(".target sm_")) <= capability, NO_BINARY_FOR_GPU);
+  return SUCCESS;
+}
+
+// NVRTC's code is not run. It says which kernels the module has.
 EXPORT cuModuleLoadData(Module** module, const Elf64_Ehdr* image) {
   TRY(check_context());
   REQUIRE(image, INVALID_VALUE);
-  REQUIRE(!strncmp((const char*)image, ELFMAG, SELFMAG), INVALID_IMAGE);
+  const char* text = (const char*)image;
+  bool cubin = !strncmp(text, ELFMAG, SELFMAG);
+  i64 capability = setting(current->gpu, CAPABILITY);
+  TRY(cubin ? check_cubin(image, capability) : check_ptx(text, capability));
   Locked locked(tables);
-  modules.insert(*module = new Module{current, std::string((const char*)image, image->e_shoff), {}});
+  modules.insert(*module = new Module{current, std::string(text, cubin ? image->e_shoff : strlen(text)), {}});
   return SUCCESS;
 }
 
@@ -201,7 +224,8 @@ EXPORT cuModuleGetFunction(Function** function, Module* module, const char* name
   TRY(check_context());
   Locked locked(tables);
   REQUIRE(modules.count(module), INVALID_HANDLE);
-  REQUIRE(module->image.find(std::string(".text.") + name + '\0') != std::string::npos, NOT_FOUND);
+  auto has = [&](const std::string& text) { return module->image.find(text) != std::string::npos; };
+  REQUIRE(has(std::string(".text.") + name + '\0') || has(std::string(".entry ") + name + '('), NOT_FOUND);
   const Kernel* kernel = Kernel::first;
   while (kernel && strcmp(kernel->name, name)) kernel = kernel->next;
   REQUIRE(kernel, NOT_SUPPORTED);

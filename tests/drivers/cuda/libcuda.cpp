@@ -6,7 +6,10 @@
 EXPORT cuGetProcAddress_v2(const char* name, void** address, int version, u64, int* status) {
   static void* self = dlopen(beside_library("libcuda.so.1").c_str(), RTLD_NOW | RTLD_NOLOAD);
   bool takes_a_context = !strcmp(name, "cuCtxSynchronize") || !strcmp(name, "cuCtxGetDevice");
-  *address = takes_a_context && version >= 13000 ? nullptr : dlsym(self, name);
+  *address = nullptr;
+  // The driver API's manual allows no version above the driver's, though 535.261 takes one.
+  REQUIRE(!open_machine() || version <= machine().globals[CUDA_VERSION], INVALID_VALUE);
+  if (!takes_a_context || version < 13000) *address = dlsym(self, name);
   if (status) *status = !*address;
   return SUCCESS;
 }

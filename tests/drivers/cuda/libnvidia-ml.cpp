@@ -144,19 +144,41 @@ EXPORT nvmlDeviceGetMemoryInfo(const Gpu* gpu, Memory* memory) {
 
 struct ProcessInfo { unsigned pid; u64 memory; unsigned gpu_instance, compute_instance; };
 
-EXPORT nvmlDeviceGetComputeRunningProcesses_v3(const Gpu* gpu, unsigned* count, ProcessInfo* found) {
+static int list_processes(const Gpu* gpu, unsigned* count, char* found, size_t stride) {
   TRY(check(gpu, PROCESS_LIST));
   std::vector<int> pids = pids_on(gpu);
   unsigned room = *count;
   if ((*count = pids.size()) > room) return INSUFFICIENT_SIZE;
-  for (unsigned pid : pids) *found++ = {pid, ~0ULL, ~0U, ~0U};
+  for (size_t at = 0; at < pids.size(); at++)
+    *(ProcessInfo*)(found + at * stride) = {(unsigned)pids[at], ~0ULL, ~0U, ~0U};
   return SUCCESS;
 }
 
+// The third version had a longer record from 535.43 to 535.86, and was left out of 535.98
+// (XuehaiPan/nvitop, pull requests 79, 89 and 94).
+static int release_of_535() {
+  int release = INT32_MAX;
+  sscanf(machine().driver, "535.%d", &release);
+  return release;
+}
+
+EXPORT nvmlDeviceGetComputeRunningProcesses_v2(const Gpu* gpu, unsigned* count, char* found) {
+  return list_processes(gpu, count, found, sizeof(ProcessInfo));
+}
+
+EXPORT nvmlDeviceGetComputeRunningProcesses_v3(const Gpu* gpu, unsigned* count, char* found) {
+  if (release_of_535() == 98) return FUNCTION_NOT_FOUND;
+  return list_processes(gpu, count, found, sizeof(ProcessInfo) + sizeof(u64) * (release_of_535() < 98));
+}
+
 // Only the server is listed above. Its clients would be listed here.
-EXPORT nvmlDeviceGetMPSComputeRunningProcesses_v3(const Gpu* gpu, unsigned* count, ProcessInfo*) {
+EXPORT nvmlDeviceGetMPSComputeRunningProcesses_v2(const Gpu* gpu, unsigned* count, ProcessInfo*) {
   *count = 0;
   return check(gpu, PROCESS_LIST);
+}
+
+EXPORT nvmlDeviceGetMPSComputeRunningProcesses_v3(const Gpu* gpu, unsigned* count, ProcessInfo* found) {
+  return release_of_535() == 98 ? FUNCTION_NOT_FOUND : nvmlDeviceGetMPSComputeRunningProcesses_v2(gpu, count, found);
 }
 
 EXPORT nvmlSystemGetProcessName(unsigned pid, char* name, unsigned length) {
@@ -180,7 +202,11 @@ EXPORT nvmlDeviceGetTotalEccErrors(const Gpu* gpu, unsigned uncorrected, unsigne
 
 static int read_field(const Gpu* gpu, unsigned field, unsigned link, u64& value) {
   const i64* settings = gpu->settings;
+  if (driver_is_before(545) && field >= 197) return INVALID_ARGUMENT;  // NVML_FI_MAX in CUDA 12.2.
+  bool remaps = settings[ARCHITECTURE] >= AMPERE;  // Older GPUs retire pages instead.
+  if (field >= 142 && field <= 145 && !remaps) return NOT_SUPPORTED;
   switch (field) {
+    case 31: value = settings[RETIREMENT_PENDING]; return remaps ? NOT_SUPPORTED : check(gpu, ECC);
     case 3: case 4: case 5: case 6:
       value = ecc_errors(gpu, field % 2 == 0, field > 4);
       return check(gpu, ECC);

@@ -3,10 +3,13 @@
 
 enum LinkState { INACTIVE, ACTIVE, ASLEEP, TRAFFIC_DISABLED };
 
+// FAR_ENDS, if it is set, has a byte for each link: 1 more than its far GPU's index, or 0 for none.
+static int wired_to(const Gpu* gpu, unsigned link) { return (gpu->settings[FAR_ENDS] >> 8 * link & 0xFF) - 1; }
+
 // The last links are down, those before them carry no traffic, and the first ones sleep.
 static LinkState link_state(const Gpu* gpu, unsigned link) {
   i64 trained = gpu->settings[NVLINKS] - gpu->settings[NVLINKS_DOWN];
-  if (link >= trained) return INACTIVE;
+  if (link >= trained || (gpu->settings[FAR_ENDS] && wired_to(gpu, link) < 0)) return INACTIVE;
   if (link >= trained - gpu->settings[NVLINKS_TRAFFIC_DISABLED]) return TRAFFIC_DISABLED;
   return link < gpu->settings[NVLINKS_ASLEEP] ? ASLEEP : ACTIVE;
 }
@@ -14,7 +17,7 @@ static LinkState link_state(const Gpu* gpu, unsigned link) {
 // A GPU with no link up answers as one that has none.
 static int check_link(const Gpu* gpu, unsigned link) {
   TRY(check(gpu, NVLINK));
-  if (link_state(gpu, 0) == INACTIVE) return NOT_SUPPORTED;
+  if (!gpu->settings[FAR_ENDS] && link_state(gpu, 0) == INACTIVE) return NOT_SUPPORTED;
   return link < gpu->settings[NVLINKS] ? SUCCESS : INVALID_ARGUMENT;
 }
 
@@ -26,6 +29,7 @@ static int check_trained(const Gpu* gpu, unsigned link) {
 
 // A mesh deals its links to the other GPUs in turn.
 static const Gpu* far_gpu(const Gpu* gpu, unsigned link) {
+  if (gpu->settings[FAR_ENDS]) return machine().gpus + wired_to(gpu, link);
   int own = index_of(gpu);
   return machine().gpus + (gpu->settings[MESHED] ? (own + 1 + link % (gpu_count() - 1)) % gpu_count() : gpu->settings[BRIDGED_TO]);
 }
@@ -62,6 +66,7 @@ EXPORT nvmlDeviceGetNvLinkErrorCounter(const Gpu* gpu, unsigned link, unsigned c
 
 static int read_nvlink_field(const Gpu* gpu, unsigned field, unsigned link, u64& value) {
   const i64* settings = gpu->settings;
+  if (field >= 161 && settings[ARCHITECTURE] <= VOLTA) return NOT_SUPPORTED;
   auto total = [&](i64 count) {
     return settings[ARCHITECTURE] > AMPERE ? NOT_SUPPORTED : link_counter(gpu, 0, false, count, value);
   };

@@ -23,7 +23,8 @@ from orchestrator.inventory.vendors.nvidia.visible import visible
 from orchestrator.inventory.vendors.nvidia.xid_log import XidLog
 
 PCI_VENDOR = 0x10DE
-_CUDA_13 = 13000
+_OLDEST_CUDA = 12020
+"""That of driver 535."""
 _P2P_READ = 0
 """pynvml's constant for it is a tuple, by a stray comma."""
 _COMMON_FILES = ("nvidiactl", "nvidia-uvm", "nvidia-uvm-tools", "nvidia-modeset")
@@ -35,7 +36,7 @@ _IN_A_GUEST = (
     pynvml.NVML_GPU_VIRTUALIZATION_MODE_PASSTHROUGH,
     pynvml.NVML_GPU_VIRTUALIZATION_MODE_VGPU,
 )
-_INSTALL = "Install NVIDIA's driver, 580 or newer."
+_INSTALL = "Install NVIDIA's driver, 535 or newer."
 _NOT_ALLOCATED = "outside the devices that this job or container was given"
 _NOT_VISIBLE = "outside CUDA_VISIBLE_DEVICES"
 
@@ -219,8 +220,8 @@ def _missing_from_cuda(driver: str | None) -> str | None:
         ctypes.CDLL("libcuda.so.1").cuDriverGetVersion(ctypes.byref(version))
     except OSError as error:
         return f"CUDA's driver library cannot be loaded ({error}). {_INSTALL}"
-    if version.value < _CUDA_13:
-        return f"NVIDIA's driver is {driver}, which is too old for CUDA 13. {_INSTALL}"
+    if version.value < _OLDEST_CUDA:
+        return f"NVIDIA's driver is {driver}, which is too old for CUDA 12.2. {_INSTALL}"
     return None
 
 

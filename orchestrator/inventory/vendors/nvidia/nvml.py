@@ -1,6 +1,7 @@
 """Asking NVML, which opens no CUDA context. What it will not say is None."""
 
 import ctypes
+import re
 from collections.abc import Callable, Sequence
 from functools import cache, partial
 from pathlib import Path
@@ -15,7 +16,7 @@ Field = tuple[int, int]
 """A field's id, and its scope: the link, for a field that each NVLink has."""
 
 _MEMBERS = ("dVal", "uiVal", "ulVal", "ullVal", "sllVal", "siVal", "usVal")
-_ROOM = 64
+_ROOMS = (64, 4096)
 _MPS_SERVER = "nvidia-cuda-mps-server"
 
 foreign_processes = partial(processes.foreign_processes, library="libcuda.so")
@@ -76,14 +77,27 @@ def read_field(handle: Handle, field: int, scope: int = 0) -> int | None:
     return read_fields(handle, [(field, scope)]).get((field, scope))
 
 
-def compute_pids(handle: Handle) -> list[int] | None:
+@cache
+def _process_list_version() -> int:
+    """Up to 535.86 the third version wrote longer records than its name says. 535.98 lacks it."""
+    numbers = re.findall(r"\d+", ask(pynvml.nvmlSystemGetDriverVersion) or "")
+    return 2 if (535,) < tuple(map(int, numbers)) < (535, 104) else 3
+
+
+def _running(kind: str, handle: Handle) -> list[int] | None:
     """In one call where they fit. pynvml makes the driver list them twice: first to count them."""
-    room, count = (pynvml.c_nvmlProcessInfo_v3_t * _ROOM)(), ctypes.c_uint(_ROOM)
-    if succeeds("nvmlDeviceGetComputeRunningProcesses_v3", handle, ctypes.byref(count), room):
-        found = room[: count.value]
-    else:
-        found = ask(pynvml.nvmlDeviceGetComputeRunningProcesses_v3, handle)
-    return None if found is None else [process.pid for process in found]
+    name = f"nvmlDeviceGet{kind}RunningProcesses_v{_process_list_version()}"
+    for size in _ROOMS:
+        room, count = (pynvml.c_nvmlProcessInfo_v2_t * size)(), ctypes.c_uint(size)
+        if succeeds(name, handle, ctypes.byref(count), room):
+            return [process.pid for process in room[: count.value]]
+        if count.value <= size:
+            break
+    return None
+
+
+def compute_pids(handle: Handle) -> list[int] | None:
+    return _running("Compute", handle)
 
 
 def mps_servers(pids: Sequence[int] | None) -> list[int]:
@@ -96,8 +110,8 @@ def others_on(handle: Handle, workspace: str | None, root: Path) -> tuple[str, .
     pids = compute_pids(handle)
     found = foreign_processes(pids, workspace, root)
     if pids and found and (servers := mps_servers(pids)):
-        clients = ask(pynvml.nvmlDeviceGetMPSComputeRunningProcesses_v3, handle)
+        clients = _running("MPSCompute", handle)
         if clients is not None:
-            pids = [pid for pid in pids if pid not in servers] + [each.pid for each in clients]
+            pids = [pid for pid in pids if pid not in servers] + clients
             return foreign_processes(pids, workspace, root)
     return found
