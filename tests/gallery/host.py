@@ -2,6 +2,7 @@
 
 import shutil
 import uuid
+from collections import Counter
 from functools import cached_property
 
 from orchestrator.inventory.records import Engine
@@ -73,6 +74,7 @@ class Host:
             model=machine.model,
             memory=machine.memory_mib << 20,
             architecture=machine.architecture,
+            driver=machine.driver,
             nvlink=machine.nvlink,
             init_error=machine.init_error,
         )
@@ -88,6 +90,9 @@ class Host:
                 settings["bridged_to"] = numbers.index(gpu.number ^ 1)
             elif machine.nvlink == "bridges":
                 settings["nvlinks_down"] = machine.nvlinks
+            elif machine.nvlink == "direct":
+                ends = bytes(1 + numbers.index(n) for n in self._far_ends(gpu))
+                settings["far_ends"] = int.from_bytes(ends, "little")
             cuda.set(index, **settings | {"forbidden": not gpu.ours} | machine.settings(gpu))
             cuda.gpus[index].uuid[:] = ids[index].bytes
         self.cuda = cuda
@@ -112,7 +117,14 @@ class Host:
         )
         return fake.env | {"FAKE_ZE_MACHINE": str(self.number)}
 
+    def _far_ends(self, gpu):
+        """A direct link is up only if both its ends are."""
+        theirs = (o.number for o in self.gpus for end in o.far_ends if end == gpu.number)
+        return list((Counter(gpu.far_ends) & Counter(theirs)).elements())
+
     def _nvlink_share(self, first, second):
+        if self.machine.nvlink == "direct":
+            return self._far_ends(first).count(second.number) / self.machine.nvlinks
         machine = self.machine
         if not machine.nvlink or (
             machine.nvlink == "bridges" and first.number ^ 1 != second.number

@@ -66,6 +66,8 @@ class Gpu(Slotted):
     """By how much settings rise in each of its cases."""
     xids: dict[str, float] = {}
     """What follows the GPU's address in a line of the kernel's log, and how many hours ago."""
+    far_ends: tuple[int, ...] = ()
+    """With `nvlink: direct`, the GPU to which each NVLink leads."""
     ours: bool = True
     hangs: bool = False
 
@@ -102,10 +104,11 @@ class Machine(Data):
     """GB/s in one direction, by copy engine."""
     vendor: Literal["nvidia", "intel"] = "nvidia"
     architecture: str | None = None
+    driver: str = "580.65.06"
     memory_mib: int | None = None
     tiles: int = 1
     gpu_pcie: tuple[int, int] | None = None
-    nvlink: Literal["switch", "bridges"] | None = None
+    nvlink: Literal["switch", "bridges", "direct"] | None = None
     nvlinks: int = 0
     nvswitches: tuple[str, ...] = ()
     peer_access: Literal["all", "nvlink", "socket", "none"] = "all"

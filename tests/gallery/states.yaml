@@ -35,27 +35,33 @@ falls-off-the-bus:
   next_step: power-cycle
   doctor: false
 remap-failed:
-  needs: [ecc]
+  needs: [ecc, no-volta]
   gpu: {nvml: {remap_failed: 1}}
   verdict: drain
   part: gpu
   says: "{serial}"
   next_step: Replace
 remap-pending:
-  needs: [ecc]
+  needs: [ecc, no-volta]
   gpu: {nvml: {remap_pending: 1}}
   verdict: degraded
   part: gpu
   next_step: Reset
+retirement-pending: # Before Ampere, a GPU retires pages and remaps no rows.
+  needs: [volta]
+  gpu: {nvml: {retirement_pending: 1}}
+  verdict: degraded
+  part: gpu
+  next_step: Reset
 needs-reset: # NVML's field 230, as NVIDIA/DCGM reads it
-  needs: [nvidia]
+  needs: [nvidia, no-volta]
   gpu: {nvml: {recovery_action: 1}}
   verdict: drain
   part: gpu
   says: reset
   next_step: nvidia-smi -r
 needs-reboot:
-  needs: [nvidia]
+  needs: [nvidia, no-volta]
   gpu: {nvml: {recovery_action: 2}}
   verdict: drain
   part: gpu
@@ -84,6 +90,7 @@ slow:
   says: slow
   next_step: .
   doctor: false
+  where: {dgx-1: {says: far below its link}}
   shortfall: {bridged-a100 alone: Two bridges are too few peers to judge a speed without a history.}
 
 # ---- Memory errors and Xids
@@ -185,6 +192,12 @@ nvlinks-down:
   gpu: {nvml: {nvlinks_down: 2}}
   verdict: drain
   part: gpu
+  says: NVLink
+  next_step: nvlink
+direct-nvlink-down: # One of the two between GPUs 2 and 3.
+  needs: [dgx-1]
+  gpu: {far_ends: [0, 0, 1, 2, 7]}
+  verdict: drain
   says: NVLink
   next_step: nvlink
 nvlink-traffic-disabled: # State 3 in nvml.h
@@ -318,7 +331,7 @@ port-down-overnight:
   part: port
   next_step: cable
 port-slow:
-  needs: [rails, several-rails]
+  needs: [rails, several-rails, rails-over-100]
   port: {rate: 100}
   verdict: drain
   part: port
@@ -387,7 +400,7 @@ exclusive-process:
     geforce alone: &optional The tests are optional, so the run exits 0 with its only node not judged.
     gh200 alone: *optional
 mig:
-  needs: [ecc, several]
+  needs: [ecc, several, no-volta]
   gpu: {nvml: {mig: 1, mig_instances: 1}}
   verdict: not-judged
 busy:
