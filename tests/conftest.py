@@ -1,10 +1,20 @@
+import compileall
 import signal
 from uuid import uuid4
 
 import pytest
 
+from tests.support.tools import ROOT
+
 # A shell starts a background job with SIGINT ignored, which commands under test would inherit.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+def pytest_sessionstart(session):
+    """Under PYTHONDONTWRITEBYTECODE, each process that a test starts would compile all anew."""
+    if not hasattr(session.config, "workerinput"):
+        for folder in ("orchestrator", "tests/support", "tests/gallery", "tests/trials"):
+            compileall.compile_dir(ROOT / folder, quiet=2)
 
 
 @pytest.fixture(autouse=True, scope="session")
