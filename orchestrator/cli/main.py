@@ -14,6 +14,7 @@ from orchestrator import __version__
 from orchestrator.cli import image
 from orchestrator.cli.arguments import Verbose
 from orchestrator.cli.baseline import baseline
+from orchestrator.cli.check import CheckCommand, check
 from orchestrator.cli.clean import clean
 from orchestrator.cli.compare import compare
 from orchestrator.cli.doctor import doctor
@@ -42,6 +43,7 @@ app = typer.Typer(
 command: Callable[..., None]
 for command in (init, validate, inventory, doctor, plan, selftest, run):
     app.command()(command)
+app.command(cls=CheckCommand)(check)
 for command in (report, drain, evidence, history, baseline, compare, clean):
     app.command()(command)
 app.add_typer(image.app, name="image")

@@ -28,10 +28,10 @@ def _open(name: str) -> int:
 class DeviceLock:
     """Taken at the device's first case and kept to the run's end, since its roles stay warm."""
 
-    def __init__(self, device: str) -> None:
+    def __init__(self, device: str, timeout: float | None = None) -> None:
         self._device = device
         self._held: int | None = None
-        self._timeout = _TIMEOUT
+        self._timeout = _TIMEOUT if timeout is None else timeout
 
     def acquire(self) -> None:
         if self._held is not None:

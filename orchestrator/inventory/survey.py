@@ -3,9 +3,9 @@
 import platform
 import re
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
-from orchestrator.drivers import egl, verbs
 from orchestrator.errors import Unavailable
 from orchestrator.inventory import nccl, nics, pci, rails, system, vendors
 from orchestrator.inventory.pci import read_text
@@ -28,10 +28,11 @@ def _cpu(root: Path) -> Device:
     )
 
 
-def _discover(vendor: str, root: Path) -> vendors.Found:
+def _discover(vendor: str, root: Path, quick: bool = False) -> vendors.Found:
     """A vendor that fails fails discovery, or its devices would pass for absent."""
     try:
-        return vendors.load(vendor).discover(root)
+        loaded = vendors.load(vendor)
+        return ((quick and loaded.discover_quickly) or loaded.discover)(root)
     except Exception as error:
         reason = f"the vendor {vendor} could not list its devices: {error!r}"
         raise Unavailable("survey-failed", reason) from error
@@ -63,9 +64,19 @@ def _placed_port(nic: Nic, root: Path) -> Nic:
     return nic.model_copy(update=place)
 
 
-def survey(name: str, root: Path = Path("/")) -> Node:
-    """`root` is where `sys`, `proc` and `dev` are."""
-    found = {vendor: _discover(vendor, root) for vendor in vendors.VENDORS.names()}
+def _missing_libraries() -> dict[str, str | None]:
+    from orchestrator.drivers import egl, verbs
+
+    return {"egl": egl.missing(), "verbs": verbs.missing()}
+
+
+def survey(name: str, root: Path = Path("/"), *, quick: bool = False) -> Node:
+    """`root` is where `sys`, `proc` and `dev` are.
+
+    A `quick` one is enough for a verdict on the hardware, and not for a plan.
+    """
+    discover = partial(_discover, quick=True) if quick else _discover
+    found = {vendor: discover(vendor, root) for vendor in vendors.VENDORS.names()}
     gpus = _placed_gpus([device for part in found.values() for device in part.devices], root)
     if twice := [
         id for id, count in Counter(d.id for d in gpus).items() if count + (id == CPU) > 1
@@ -74,7 +85,7 @@ def survey(name: str, root: Path = Path("/")) -> Node:
     ports = [_placed_port(nic, root) for nic in nics.discover(root)]
     devices = rails.with_nearest([*gpus, _cpu(root)], ports, root)
     lacks = {vendors.load(each).software or each: part.missing for each, part in found.items()}
-    lacks |= {"egl": egl.missing(), "verbs": verbs.missing()}
+    lacks |= {} if quick else _missing_libraries()
     settings = {key: value for part in found.values() for key, value in part.system.items()}
     addresses = filter(None, [device.pci for device in devices] + [port.pci for port in ports])
     return Node(

@@ -279,6 +279,14 @@ def node_verdicts(results: Results) -> dict[str, NodeVerdict]:
     return verdicts
 
 
+def verdict_of_findings(results: Results) -> NodeVerdict | None:
+    """What the findings alone say of a lone node. None if they say nothing against it."""
+    said = min(_Judge(results).of_findings(), key=lambda s: (s.rank, s.order), default=None)
+    return said and NodeVerdict(
+        state=said.rank.state, reason=one_line(said.reason), code=said.code, parts=said.parts
+    )
+
+
 def verdicts_of(results: Results) -> dict[str, NodeVerdict]:
     """As the run stored them. They are derived for results that a program has put together."""
     return results.verdicts or node_verdicts(results)

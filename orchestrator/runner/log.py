@@ -1,6 +1,7 @@
 """The controller's log: in a run's folder, and with `-v` on the terminal."""
 
 import logging
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -22,3 +23,11 @@ def logging_to(handler: logging.Handler, level: int) -> Iterator[None]:
         LOGGER.setLevel(before)
         with suppress(OSError):
             handler.close()
+
+
+@contextmanager
+def phase(name: str) -> Iterator[None]:
+    """Logs how long the block took."""
+    began = time.monotonic()
+    yield
+    LOGGER.debug("%.3f s: %s", time.monotonic() - began, name)

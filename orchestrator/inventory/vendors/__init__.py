@@ -107,6 +107,10 @@ class Vendor:
     article: str = "a"
     visible_variable: str | None = None
     """The environment variable that lists, by id, the only devices that a process may see."""
+    discover_quickly: Callable[[Path], Found] | None = None
+    """For `orchestrate check`: as `discover`, without the slow steps that change no verdict."""
+    copier: str | None = None
+    """For `orchestrate check`: its `role.check.copier.Copier`, as `module:attribute`."""
 
 
 BUILT_IN = {name: f"orchestrator.inventory.vendors.{name}:VENDOR" for name in ("nvidia", "intel")}

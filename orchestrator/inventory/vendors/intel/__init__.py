@@ -56,4 +56,5 @@ VENDOR = Vendor(
     software="level-zero",
     error_marker="ERROR_",
     opening_calls=("Open",),
+    copier="orchestrator.role.check.intel:IntelCopier",
 )

@@ -22,4 +22,6 @@ VENDOR = Vendor(
     error_marker="ERROR_",
     opening_calls=("Open", "Import"),
     visible_variable="CUDA_VISIBLE_DEVICES",
+    discover_quickly=on_first_use(f"{__name__}.discovery:discover_quickly"),
+    copier="orchestrator.role.check.nvidia:NvidiaCopier",
 )

@@ -240,7 +240,19 @@ def _peermem(root: Path) -> str | None:
     return "loaded" if loaded else "not loaded"
 
 
-def discover(root: Path) -> Found:
+def _may_wait_for_a_fabric(gpu: Device, ports: nvlink.Ports | None) -> bool:
+    """Only then can `cuInit` give 802. Before Hopper, NVML does not say that a module waits."""
+    if ports and ports.switched:
+        return True
+    if not (handle := ask(nvml.handle_of, gpu.id)):
+        return False
+    if state := fabric.read(handle):
+        return state["fabric"] != "registered"
+    older = (ask(pynvml.nvmlDeviceGetArchitecture, handle) or 0) < pynvml.NVML_DEVICE_ARCH_HOPPER
+    return older and bool(module_links(gpu.model))
+
+
+def discover(root: Path, *, always_start_cuda: bool = True) -> Found:
     driver, nvml_error, described = None, None, []
     try:
         nvml.start()
@@ -272,6 +284,12 @@ def discover(root: Path) -> Found:
     ]
     log = XidLog(root)
     unlisted += _fallen_off(log, [*listed, *unlisted])
-    devices = with_standing(_hide_invisible(_in_pci_order(listed, unlisted), listed), log)
+    starts_cuda = always_start_cuda or any(_may_wait_for_a_fabric(*each) for each in described)
+    devices = _hide_invisible(_in_pci_order(listed, unlisted), listed)
+    devices = with_standing(devices, log, starts_cuda=starts_cuda)
     system = {"driver": driver, "peermem": _peermem(root)}
     return Found(devices, links, nvml_error or _missing_from_cuda(driver), system)
+
+
+def discover_quickly(root: Path) -> Found:
+    return discover(root, always_start_cuda=False)

@@ -65,8 +65,8 @@ def _unread(readings: Readings, log: XidLog) -> tuple[str, ...]:
     return tuple(unread)
 
 
-def _with_standing(gpu: Device, log: XidLog, cuda: int | None) -> Device:
-    readings = _readings(gpu) | ({"cuda_init": cuda} if gpu.state in ("ready", "busy") else {})
+def _with_standing(gpu: Device, log: XidLog, cuda: Readings) -> Device:
+    readings = _readings(gpu) | (cuda if gpu.state in ("ready", "busy") else {})
     update: dict[str, object] = {
         "counters": {k: v for k, v in readings.items() if v is not None and k not in _FLEETING},
         "symptoms": (*rules.standing(readings), *log.symptoms(gpu.pci)),
@@ -80,9 +80,10 @@ def _with_standing(gpu: Device, log: XidLog, cuda: int | None) -> Device:
     return gpu.model_copy(update=update)
 
 
-def with_standing(gpus: list[Device], log: XidLog) -> list[Device]:
+def with_standing(gpus: list[Device], log: XidLog, *, starts_cuda: bool = True) -> list[Device]:
     """Another job's GPU is not ours to judge."""
-    cuda = start_cuda() if any(gpu.state in ("ready", "busy") for gpu in gpus) else None
+    wanted = starts_cuda and any(gpu.state in ("ready", "busy") for gpu in gpus)
+    cuda: Readings = {"cuda_init": start_cuda()} if wanted else {}
     return [
         _with_standing(gpu, log, cuda) if gpu.state != "not-ours" or gpu.in_mig_mode else gpu
         for gpu in gpus
