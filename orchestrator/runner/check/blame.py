@@ -81,6 +81,8 @@ class Blame:
         if any((own := self._health.get(end.device or "")) and own.strangers for end in case.ends):
             return "someone else used the GPU meanwhile"
         like = [each for each in self.cases if _kind(each) == _kind(case)]
+        if any(each.status == "pass" and each.ends == case.ends for each in like):
+            return "the same step passed another time"
         if _had_time(case) and not any(each.status == "pass" for each in like):
             same = (each for each in like if _places(each) == _places(case) and _had_time(each))
             if sum(each.seconds or 0 for each in same) >= LONG_HANG:
@@ -135,7 +137,7 @@ def _places(case: CaseResult) -> frozenset[str]:
 
 
 def _kind(case: CaseResult) -> tuple[str, str | None]:
-    return case.check, case.link and case.link.kind
+    return case.check, case.link.kind if case.link else None
 
 
 def _had_time(case: CaseResult) -> bool:

@@ -1,5 +1,6 @@
 """A child process that may hang in a driver for good, and so is never waited for without limit."""
 
+import logging
 import os
 import signal
 import socket
@@ -24,20 +25,31 @@ class Died(NamedTuple):
     reason: str
 
 
+class _LogToCaller(logging.Handler):
+    def __init__(self, caller: Connection) -> None:
+        super().__init__()
+        self._caller = caller
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._caller.send(self.format(record))
+
+
 def workspace() -> str:
     """The mark by which this check knows its role from another's. It has no folder."""
     return f"check-{os.getpgrp()}"
 
 
 def fork(serve: Callable[[Connection], object]) -> tuple[int, socket.socket]:
-    """The child keeps none of our descriptors: whoever reads our output would wait for its end."""
+    """The child keeps none of our descriptors: whoever reads our output would wait for its end.
+
+    It sends each line of its log as a string.
+    """
     ours, theirs = socket.socketpair()
     if pid := os.fork():
         theirs.close()
         return pid, ours
     try:
         ours.close()
-        LOGGER.handlers = []
         kept, nothing = theirs.detach(), os.open(os.devnull, os.O_RDWR)
         for standard in range(3):
             os.dup2(nothing, standard)
@@ -45,7 +57,9 @@ def fork(serve: Callable[[Connection], object]) -> tuple[int, socket.socket]:
             if descriptor > 2 and descriptor != kept:
                 with suppress(OSError):  # One was that of the listing itself.
                     os.close(descriptor)
-        serve(Connection(kept))
+        caller = Connection(kept)
+        LOGGER.handlers = [_LogToCaller(caller)]
+        serve(caller)
     finally:
         os._exit(0)
 
@@ -58,15 +72,19 @@ class Child:
     def receive(self, deadline: float) -> Any:
         """Its next message, or `Hung`, or `Died`."""
         began, watch = time.monotonic(), HostWatch(Path(f"/proc/{self.pid}"))
-        watch.wait_for(self._socket, deadline)
-        if not self._connection.poll():
-            seconds = time.monotonic() - began
-            # It may be asleep, and waiting for a process of its own that gets no CPU.
-            return Hung(seconds, watch.starved(hung=False) or HostWatch(None).starved(hung=True))
-        try:
-            return self._connection.recv()
-        except (EOFError, OSError):
-            return Died("its process crashed or was killed")
+        while True:
+            watch.wait_for(self._socket, deadline)
+            if not self._connection.poll():
+                break
+            try:
+                if not isinstance(message := self._connection.recv(), str):
+                    return message
+            except (EOFError, OSError):
+                return Died("its process crashed or was killed")
+            LOGGER.debug("%s", message)
+        seconds = time.monotonic() - began
+        # It may be asleep, and waiting for a process of its own that gets no CPU.
+        return Hung(seconds, watch.starved(hung=False) or HostWatch(None).starved(hung=True))
 
     def ask(self, request: object, deadline: float) -> Any:
         with suppress(OSError):  # Then there is no answer either.

@@ -1,6 +1,5 @@
 """The hard time limit: the check runs in a process group of its own, which is killed at the end."""
 
-import logging
 import os
 import signal
 import time
@@ -21,21 +20,11 @@ class _Stopped(Exception):
     pass
 
 
-class _LogToCaller(logging.Handler):
-    def __init__(self, caller: Connection) -> None:
-        super().__init__()
-        self._caller = caller
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self._caller.send(self.format(record))
-
-
 def _serve(caller: Connection, request: Request, deadline: float) -> None:
     os.setpgid(0, 0)
     for number in _STOPS:
         signal.signal(number, signal.SIG_DFL)
     signal.alarm(int(request.timeout) + 2)  # It must end though the caller was killed.
-    LOGGER.addHandler(_LogToCaller(caller))
     try:
         try:
             from orchestrator.runner.check.start import check_node

@@ -93,12 +93,18 @@ class NodeCheck:
                 self._hung(problem, "it started")
             elif problem:
                 why = problem.reason
-                if health:  # A quick listing may not have asked whether the driver starts.
-                    node = self._read(("survey", ()), "the devices were listed again") or node
+                if health and len(attempts) == 1 and (drain := self._drains_by_a_full_survey()):
+                    return drain, []
         with phase("judge the copies"):
             blame = Blame(node, attempts, health)
             coverage.add(gpus, blame.cases, blame.excused, why)
             return self._judge.verdict(node, health, blame.cases, blame.findings() + self._hangs)
+
+    def _drains_by_a_full_survey(self) -> NodeVerdict | None:
+        """The quick one may not have asked whether the driver starts, and why not."""
+        node = self._read(("survey", ()), "the devices were listed again")
+        verdict = self._judge.verdict(node)[0] if node else None
+        return verdict if verdict and verdict.state == "drain" else None
 
     def _copy(self, node: Node, gpus: list[Device]) -> list[Attempt]:
         timeout, attempts = self._request.timeout, []
@@ -135,4 +141,4 @@ def _answer(
     if verdict and verdict.state == "drain":
         return Answer("drain", verdict.reason)
     state = verdict.state if verdict else clear if coverage.whole else "not-judged"
-    return Answer(state, coverage.words(verdict and verdict.reason, unchecked))
+    return Answer(state, coverage.words(verdict.reason if verdict else None, unchecked))

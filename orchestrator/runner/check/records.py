@@ -15,8 +15,6 @@ class Request(NamedTuple):
     passive: bool = False
     all_gpus: bool = False
     timeout: float = 30.0
-    root: Path = Path("/")
-    """Where `sys`, `proc` and `dev` are."""
 
 
 class Answer(NamedTuple):

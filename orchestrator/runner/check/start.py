@@ -15,7 +15,7 @@ def check_node(request: Request, deadline: float) -> Answer:
     os.environ.update(OPENBLAS_NUM_THREADS="1", PYDANTIC_DISABLE_PLUGINS="__all__")
     has_gpus = job.choose_gpus(os.environ, all_gpus=request.all_gpus)
     listing = Child(partial(reader.serve, request=request))
-    with phase("load the rules, while the devices are listed"):
+    with phase("load the rules"):
         from orchestrator.runner.check.node_check import NodeCheck
 
         check = NodeCheck(request, listing, deadline)
