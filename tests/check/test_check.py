@@ -66,6 +66,12 @@ def test_passive_starts_cuda_only_where_a_fabric_may_be_down(tmp_path, machine, 
     assert done.verdict == ((1, "DRAIN") if starts_cuda else (0, "OK"))
 
 
+def test_passive_does_not_clear_a_node_on_which_cuda_failed_to_start(tmp_path):
+    done = check("--passive", env=fake_cuda(tmp_path, 2, init_error=999).env)
+    assert done.verdict == (0, "NOT-JUDGED")
+    assert "cuInit gives 999" in done.line
+
+
 @pytest.mark.parametrize(
     ("fault", "verdict", "says"),
     [
@@ -137,6 +143,14 @@ def test_a_prolog_touches_only_the_jobs_gpus(tmp_path, given, used, verdict):
     fake = fake_cuda(tmp_path, 4, corrupt=[1, 3])
     assert check(env=fake.env | PROLOG | given).verdict == (0, verdict)
     assert opened(fake) == used
+
+
+def test_a_prolog_within_the_jobs_cgroup_checks_what_it_may_open(tmp_path):
+    fake = fake_cuda(tmp_path, 2, forbidden=[0])
+    (tmp_path / "nvidia0").symlink_to("closed-even-to-root")
+    dev = f"from orchestrator.runner.check import job; job._DEV = job.Path({str(tmp_path)!r})"
+    done = check(env=fake.env | PROLOG | {"CUDA_VISIBLE_DEVICES": 1}, setup=dev)
+    assert (done.verdict, opened(fake)) == ((0, "HEALTHY"), [1])
 
 
 def test_all_gpus_goes_beyond_the_jobs(tmp_path):

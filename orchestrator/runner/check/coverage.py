@@ -48,6 +48,8 @@ class Coverage:
 
     def move_nothing(self, why: str) -> None:
         self._moved = f"no bytes moved ({why})"
+        if error := next(filter(None, (gpu.counters.get("cuda_init") for gpu in self.ours)), None):
+            self.gaps.append(f"CUDA does not start (cuInit gives {error})")
 
     def add(
         self,

@@ -1,11 +1,14 @@
 """What the scheduler says, through the environment, of this node and of the job's GPUs."""
 
+import os
 import socket
 from collections.abc import Mapping, MutableMapping
+from pathlib import Path
 
 _NODE_SCRIPTS = ("prolog_slurmd", "epilog_slurmd")
 _CUDA, _LEVEL_ZERO = _MASKS = ("CUDA_VISIBLE_DEVICES", "ZE_AFFINITY_MASK")
 _NO_SUCH_GPU = "9999"
+_DEV = Path("/dev")
 
 
 def node_name(environment: Mapping[str, str]) -> str:
@@ -15,10 +18,15 @@ def node_name(environment: Mapping[str, str]) -> str:
     return named or socket.gethostname().partition(".")[0]
 
 
+def _confined() -> bool:
+    """Whether a cgroup keeps some NVIDIA GPUs from us, as under PrologFlags=RunInJob."""
+    return not all(os.access(node, os.R_OK | os.W_OK) for node in _DEV.glob("nvidia[0-9]*"))
+
+
 def choose_gpus(environment: MutableMapping[str, str], *, all_gpus: bool) -> bool:
     """Sets the variables that say which GPUs are ours. False if the job was given none of them.
 
-    A prolog and an epilog run outside the job's cgroup, so their numbers are the node's own.
+    The numbers that a prolog and an epilog get are the node's own, also within the job's cgroup.
     """
     if all_gpus:
         for mask in _MASKS:
@@ -33,7 +41,9 @@ def choose_gpus(environment: MutableMapping[str, str], *, all_gpus: bool) -> boo
     if cards := environment.get(_LEVEL_ZERO):
         # By this the mask is known to count cards and not tiles. Slurm sets it only in a job.
         environment["SLURM_GPUS_ON_NODE"] = str(cards.count(",") + 1)
-    if environment.get(_CUDA):
+    if _confined():  # NVML then lists only the job's GPUs, and counts them from 0.
+        environment.pop(_CUDA, None)
+    elif environment.get(_CUDA):
         # A GPU that the driver has lost passes its number to the next one. A list that names an
         # absent GPU makes discovery count every broken GPU as ours.
         environment[_CUDA] += f",{_NO_SUCH_GPU}"
