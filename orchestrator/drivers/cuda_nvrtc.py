@@ -60,6 +60,7 @@ def _output(program: ctypes.c_void_p, what: str) -> bytes:
     return output.raw
 
 
+@cache
 def compile_for(architecture: str, name: str, source: str) -> bytes:
     """Machine code for an architecture such as `sm_90`, and PTX for one such as `compute_90`."""
     nvrtc, program = _library(), ctypes.c_void_p()
