@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import shlex
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from orchestrator.cli.arguments import StoredRun
 from orchestrator.errors import BadInput, OrchestrateError
 
 if TYPE_CHECKING:
@@ -36,7 +36,10 @@ def _apply(changes: Changes) -> None:
 
 
 def drain(
-    run: StoredRun,
+    run: Annotated[
+        Path,
+        typer.Argument(metavar="RUN", help="A run's folder or results.json, or a sweep's folder."),
+    ],
     apply: Annotated[
         bool,
         typer.Option(
@@ -52,18 +55,19 @@ def drain(
     """Print the scontrol commands that drain a run's sick nodes."""
     from orchestrator.cluster import scontrol
     from orchestrator.results.folder import load_results
-    from orchestrator.runner.drain import changes_for, partly_tested, to_drain
+    from orchestrator.runner.drain import changes_for, to_drain
+    from orchestrator.runner.sweep.folder import SWEEP, runs_of_sweep
     from orchestrator.scenario.units import parse_share
 
     try:
         share = parse_share(max_share)
     except ValueError as error:
         raise BadInput(f"--max-share: {error}") from None
-    results = load_results(run)
+    paths = runs_of_sweep(run) if (run / SWEEP).exists() else [run]
+    runs = {path if path.is_dir() else path.parent: load_results(path) for path in paths}
     if apply:
-        partly = partly_tested(results, run if run.is_dir() else run.parent)
-        _apply(changes_for(results, scontrol.read_nodes(), share, partly))
-    elif sick := to_drain(results):
+        _apply(changes_for(runs, scontrol.read_nodes(), share))
+    elif sick := {name: why for each in runs.values() for name, why in to_drain(each).items()}:
         for name, reason in sick.items():
             typer.echo(shlex.join(scontrol.drain_command(name, reason)))
     else:

@@ -89,12 +89,15 @@ def _show_nights(nights: Sequence[Night]) -> None:
 
 def _runs_in(folders: Iterable[Path]) -> list[Path]:
     from orchestrator.results.folder import RESULTS
+    from orchestrator.runner.sweep.folder import SWEEP, runs_of_sweep
 
     runs = []
     for folder in folders:
         try:
             alone = folder.is_file() or (folder / RESULTS).is_file()
             found = [folder] if alone else sorted(f.parent for f in folder.glob(f"*/{RESULTS}"))
+            for sweep in () if alone else sorted(folder.glob(f"*/{SWEEP}")):
+                found += runs_of_sweep(sweep.parent)
         except OSError as error:
             raise BadInput(f"{folder}: {error.strerror}") from error
         if not found:

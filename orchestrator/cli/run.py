@@ -91,6 +91,9 @@ def run(
     accept_new_host_keys: AcceptNewHostKeys = False,
     verbose: Verbose = False,
     seed: Seed = None,
+    no_record: Annotated[
+        bool, typer.Option("--no-record", help="Consult the history, and add nothing to it.")
+    ] = False,
 ) -> None:
     """Run a scenario, and write its results and report."""
     from orchestrator.runner.stopping import stopping
@@ -105,6 +108,6 @@ def run(
         selection = Selection.of(nodes or [], exclude or [], only or [], case or [])
         opened = _open(scenario, resume, rerun_failed, out, selection, baseline, seed)
         with opened as folder, progress() as shown:
-            index = History(history)
-            results = Runner(folder, shown, stopper, index, ray_address, accept_new_host_keys).run()
+            how = ray_address, accept_new_host_keys, not no_record
+            results = Runner(folder, shown, stopper, History(history), *how).run()
         raise typer.Exit(summarise(results, folder.path))

@@ -1,5 +1,6 @@
-"""Reads and changes the states of Slurm's nodes."""
+"""Reads Slurm's nodes and partitions, and changes the states of its nodes."""
 
+import math
 import os
 import re
 import shlex
@@ -15,6 +16,14 @@ _FIELD = r"^\s+{}=(.*)$"
 _ADDRESSES = re.compile(r"^\s+NodeAddr=(\S+) NodeHostName=(\S+)", re.MULTILINE)
 _SIGNED = re.compile(r"(.*) \[\S+@(\d+)\]")
 """A reason, followed by who set it and when."""
+_GPUS = re.compile(r"(?:^|,)gpu(?::[^,]*)?:([0-9]+)(?=,|$)")
+"""In `gpu:8` or `gpu:h100:8`, once the sockets that may follow it are taken away."""
+_OF_ANOTHER_USE = (
+    *("SLURM_", "SRUN_", "SQUEUE_", "SCANCEL_", "SCONTROL_", "SBATCH_WAIT", "SBATCH_ARRAY"),
+    *("SBATCH_CLUSTERS", "SBATCH_GRES", "SBATCH_GPU", "SBATCH_MEM_PER", "SBATCH_CPUS_PER_GPU"),
+)
+"""Variables, by their beginnings, of the job that this runs in and of the user's other jobs."""
+_TO_REACH_SLURM = ("SLURM_CONF", "SLURM_JWT", "SLURM_SACK", "SLURM_CLUSTERS")
 _SILENT = "Not responding"
 """The reason with which Slurm sets a node down. It may put that node back in service by itself."""
 
@@ -28,6 +37,19 @@ class SchedulerNode(NamedTuple):
     has_gpus: bool = False
     addresses: frozenset[str] = frozenset()
     """Its `NodeHostName` and `NodeAddr`, in lower case."""
+    states: frozenset[str] = frozenset()
+    """As in `IDLE+DRAIN`."""
+    gpus: int = 0
+    partitions: tuple[str, ...] = ()
+    architecture: str = ""
+
+
+class Partition(NamedTuple):
+    up: bool
+    default: bool
+    most_nodes: float
+    most_seconds: float
+    """Both are a job's, and may be infinite."""
 
 
 def drain_command(node: str, reason: str) -> list[str]:
@@ -38,7 +60,18 @@ def resume_command(node: str) -> list[str]:
     return ["scontrol", "update", f"NodeName={node}", "State=RESUME"]
 
 
-def call(command: Sequence[str]) -> str:
+def _environment() -> dict[str, str]:
+    kept = {
+        name: text
+        for name, text in os.environ.items()
+        if name.startswith(_TO_REACH_SLURM) or not name.startswith(_OF_ANOTHER_USE)
+    }
+    return kept | {"SLURM_TIME_FORMAT": "%s"}
+
+
+def call(command: Sequence[str], shown: str = "") -> str:
+    """Runs one of Slurm's commands. An error names it in full, or as `shown`."""
+    shown = shown or shlex.join(command)
     try:
         done = subprocess.run(
             command,
@@ -47,16 +80,19 @@ def call(command: Sequence[str]) -> str:
             encoding="utf-8",
             errors="replace",
             timeout=TIMEOUT,
-            env=os.environ | {"SLURM_TIME_FORMAT": "%s"},
+            env=_environment(),
+            start_new_session=True,  # Ctrl-C must not lose the id of a job that was submitted.
             check=False,
         )
     except FileNotFoundError:
-        raise OrchestrateError("scontrol is not on the PATH. Run this where Slurm is.") from None
+        raise OrchestrateError(
+            f"{command[0]} is not on the PATH. Run this where Slurm is."
+        ) from None
     except subprocess.TimeoutExpired:
-        raise OrchestrateError(f"{shlex.join(command)}: no answer in {TIMEOUT:g} s") from None
+        raise OrchestrateError(f"{shown}: no answer in {TIMEOUT:g} s") from None
     if done.returncode:
         said = " ".join((done.stderr or done.stdout).split())
-        raise OrchestrateError(f"{shlex.join(command)}: {said}")
+        raise OrchestrateError(f"{shown}: {said}")
     return done.stdout
 
 
@@ -67,7 +103,10 @@ def _field(name: str, text: str) -> str:
 
 def _node(text: str) -> SchedulerNode:
     # Slurm marks a state that it is unsure of, as in `DOWN*`.
-    states = set(re.findall("[A-Z_]+", _field("State", text).partition(" ")[0]))
+    state = _field("State", text).partition(" ")[0]
+    states = frozenset(re.findall("[A-Z_]+", state.replace("*", "+NOT_RESPONDING")))
+    gpus = sum(map(int, _GPUS.findall(re.sub(r"\(.*?\)", "", _field("Gres", text)))))
+    architecture = re.match(r" Arch=(\S+)", text)
     reason = _field("Reason", text)
     signed = _SIGNED.fullmatch(reason)
     reason = signed[1] if signed else reason
@@ -77,6 +116,10 @@ def _node(text: str) -> SchedulerNode:
         since=datetime.fromtimestamp(int(signed[2]), UTC) if signed else None,
         has_gpus=any(gres.startswith("gpu:") for gres in _field("Gres", text).split(",")),
         addresses=frozenset(each.lower() for found in _ADDRESSES.findall(text) for each in found),
+        states=states,
+        gpus=gpus,
+        partitions=tuple(filter(None, _field("Partitions", text).split(","))),
+        architecture=architecture[1] if architecture else "",
     )
 
 
@@ -84,3 +127,27 @@ def read_nodes() -> dict[str, SchedulerNode]:
     shown = call(["scontrol", "--all", "show", "nodes"])
     _, *parts = re.split(r"^NodeName=(\S+)", shown, flags=re.MULTILINE)
     return {name: _node(text) for name, text in zip(parts[::2], parts[1::2], strict=True)}
+
+
+def _seconds(limit: str) -> float:
+    """From `2-12:00:00`, `00:30:00` or `UNLIMITED`."""
+    if not (found := re.fullmatch(r"(?:(\d+)-)?(\d+):(\d+):(\d+)", limit)):
+        return math.inf
+    days, hours, minutes, seconds = map(int, found.groups("0"))
+    return ((days * 24 + hours) * 60 + minutes) * 60 + seconds
+
+
+def read_partitions(*, hidden: bool) -> dict[str, Partition]:
+    """Slurm hides the partitions that are set so, and those that the user's groups may not use."""
+    shown = call(["scontrol", *["--all"] * hidden, "--oneliner", "show", "partitions"])
+    listed = (dict(re.findall(r"(\S+?)=(\S*)", line)) for line in shown.splitlines())
+    return {
+        its["PartitionName"]: Partition(
+            up=its["State"] == "UP",
+            default=its["Default"] == "YES",
+            most_nodes=int(its["MaxNodes"]) if its["MaxNodes"].isdigit() else math.inf,
+            most_seconds=_seconds(its["MaxTime"]),
+        )
+        for its in listed
+        if "PartitionName" in its
+    }

@@ -76,10 +76,12 @@ def _assets(names: Sequence[str]) -> str:
     return "\n".join((files(__package__) / "assets" / name).read_text("utf-8") for name in names)
 
 
-def render(template: str, scripts: Sequence[str], **context: object) -> str:
+def render(
+    template: str, scripts: Sequence[str], styles: Sequence[str] = (), **context: object
+) -> str:
     script = f'"use strict";\n{_assets(scripts)}'
     digest = b64encode(sha256(script.encode()).digest()).decode()
     policy = f"{_POLICY}; script-src 'sha256-{digest}'"
-    style = _assets(("page.css", "views.css", "fabric.css", "print.css"))
+    style = _assets(("page.css", "views.css", "fabric.css", *styles, "print.css"))
     page = _environment().get_template(template)
     return page.render(style=Markup(style), script=Markup(script), policy=policy, **context)

@@ -88,13 +88,17 @@ def _figures(tests: list[Measurements]) -> Iterator[Gauge]:
     yield "metric", "A metric that the workload declares, in its own unit.", others
 
 
-def prometheus(results: Results, triage: Triage, tests: list[Measurements] | None = None) -> str:
-    scenario = f"scenario={_quoted(results.run.name)}"
-    lines = []
-    figures = _figures(tests or measurements(results))
-    for name, meaning, samples in (*_run(results, triage), *_nodes(results, triage), *figures):
+def exposition(scenario_name: str, gauges: Iterable[Gauge]) -> str:
+    scenario, lines = f"scenario={_quoted(scenario_name)}", []
+    for name, meaning, samples in gauges:
         lines += [f"# HELP orchestrate_{name} {meaning}", f"# TYPE orchestrate_{name} gauge"]
         for labels, value in samples:
             pairs = "".join(f",{label}={_quoted(text)}" for label, text in labels.items())
             lines.append(f"orchestrate_{name}{{{scenario}{pairs}}} {float(value):.15g}")
     return "\n".join(lines) + "\n"
+
+
+def prometheus(results: Results, triage: Triage, tests: list[Measurements] | None = None) -> str:
+    figures = _figures(tests or measurements(results))
+    gauges = (*_run(results, triage), *_nodes(results, triage), *figures)
+    return exposition(results.run.name, gauges)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from orchestrator.errors import BadInput
 from orchestrator.results.entry import write_entry
+from orchestrator.results.fleet import Standing, Tries, read_standings, read_tries, write_missed
 from orchestrator.results.index import Damaged, moment, reading, writing
 from orchestrator.results.part_history import Night, read_nights
 from orchestrator.results.past import Past, read_past
@@ -122,6 +123,28 @@ class History:
         """The `last` runs of a node, or of a GPU or a port by its place, serial number or UUID."""
         with reading(self.path) as db:
             return read_nights(db, part, name, last)
+
+    def standings(self, name: str | None = None) -> list[Standing]:
+        """Of each node that it knows, in the runs of one scenario or of all."""
+        with reading(self.path) as db:
+            return read_standings(db, name)
+
+    def tries(self, name: str, nodes: Iterable[str]) -> dict[str, Tries]:
+        """When the scenario of this name last verified each node, and what was tried since."""
+        with reading(self.path) as db:
+            return {node: read_tries(db, name, node) for node in nodes}
+
+    def record_missed(
+        self, name: str, nodes: Iterable[str], when: datetime, reason: str, folder: Path
+    ) -> None:
+        """Notes that a job for these nodes left no results."""
+        with writing(self.path) as db:
+            write_missed(db, name, nodes, when, reason, folder)
+
+    def create(self) -> None:
+        """Makes it if it is not there, and so shows that it can be written."""
+        with writing(self.path):
+            pass
 
     def rebuild(self, runs: Iterable[tuple[Path, Results]]) -> int:
         """Replaces the index by one of these runs. The old one is kept, as NAME.old."""

@@ -18,6 +18,11 @@ class Series(NamedTuple):
     subject: str
 
 
+def subject_of(node: str) -> str:
+    """A node's name, unless that is the word for all nodes. No host's name has a colon."""
+    return f"node:{node}" if node == FLEET else node
+
+
 def medians(results: Results) -> dict[Series, tuple[float, int]]:
     """The median bandwidth at each test's largest size, and how many cases it is the median of."""
     cases = [c for c in results.cases if not (c.retest or c.inject) and bandwidth(c)]
@@ -30,7 +35,7 @@ def medians(results: Results) -> dict[Series, tuple[float, int]]:
     for case in cases:
         if (case.size or 0) == largest[case.test]:
             kind, value = paths.kind(case), case.metrics["bandwidth"].value
-            for subject in {FLEET, *case.nodes} if by_node else [FLEET]:
+            for subject in {FLEET, *map(subject_of, case.nodes)} if by_node else [FLEET]:
                 figures[case.test, kind, subject].append(value)
     return {
         Series(test, digest(*kind), subject): (median(values), len(values))

@@ -1,7 +1,7 @@
 """What the runs before one run say about its paths and nodes."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
@@ -80,7 +80,7 @@ class Past:
     """Each node as the latest run of any scenario found it. Only these have `counters`."""
     named: dict[str, list[Named]] = field(default_factory=dict)
     """By a part's name, its warnings and failures, the latest first. They are those of the last
-    `RECENT` runs, and of as many of this scenario."""
+    `RECENT` runs, of as many of this scenario, and of as many on each of this run's nodes."""
 
 
 class _Run(NamedTuple):
@@ -170,8 +170,9 @@ class _Walk:
     ) -> Iterator[tuple[datetime, Figures]]:
         count = np.zeros(len(self.ids), np.intp)
         for run in runs:
-            wanted = only & (count < figures.shape[1]) & (self.first <= run.started)
-            if wanted.any():
+            if not (lacking := only & (count < figures.shape[1])).any():
+                return
+            if (wanted := lacking & (self.first <= run.started)).any():
                 values, norm = self._read(run, wanted)
                 figures[norm, count[norm]] = values[norm]
                 count += norm
@@ -182,7 +183,7 @@ class _Walk:
 def _statuses(db: Connection, runs: Sequence[_Run]) -> dict[str, str]:
     """A narrowed run says little, so this goes back to the last run of the whole scenario."""
     statuses: dict[str, str] = {}
-    for run in runs[:TREND]:
+    for run in runs:
         judged = db.execute(
             "SELECT case_id, status FROM cases JOIN paths ON paths.id = path "
             "WHERE run = ? AND status IN ('pass', 'fail')",
@@ -197,7 +198,7 @@ def _statuses(db: Connection, runs: Sequence[_Run]) -> dict[str, str]:
 
 def _missed(db: Connection, runs: Sequence[_Run]) -> dict[int, float]:
     missed: dict[int, float] = {}
-    for run in reversed(runs[:TREND]):
+    for run in reversed(runs):
         recovered = db.execute(
             "SELECT series FROM judged WHERE run = ? AND norm "
             "AND series IN (SELECT value FROM json_each(?))",
@@ -213,17 +214,42 @@ def _missed(db: Connection, runs: Sequence[_Run]) -> dict[int, float]:
 def _medians(db: Connection, runs: Sequence[_Run]) -> dict[Series, list[tuple[datetime, float]]]:
     points = defaultdict(list)
     query = "SELECT test, kind, subject, bandwidth FROM medians WHERE run = ?"
-    for run in reversed(runs[:TREND]):
+    for run in reversed(runs):
         for test, kind, subject, value in db.execute(query, (run.key,)):
             if run.whole or subject != FLEET:
                 points[Series(test, kind, subject)].append((moment(run.started), value))
-    return dict(points)
+    return {series: its[-TREND:] for series, its in points.items()}
 
 
 _EARLIER = (
     "started < :started AND runs.id != :id AND NOT injected"
     " AND runs.key NOT IN (SELECT value FROM json_each(:elsewhere))"
 )
+_OURS = "nodes.name IN (SELECT value FROM json_each(:nodes))"
+
+
+def _concerned(results: Results) -> str:
+    """A narrowed run misses no node, so it need not read the others."""
+    return _OURS if results.run.narrowed else "TRUE"
+
+
+def _nodes_by_run(db: Connection, results: Results) -> dict[int, list[str]]:
+    """Which of this run's nodes each earlier run had. A run with none of them is left out."""
+    by_run = defaultdict(list)
+    for name, key in db.execute(f"SELECT name, run FROM nodes WHERE {_OURS}", _about(db, results)):
+        by_run[key].append(name)
+    return dict(by_run)
+
+
+def _latest(runs: Sequence[_Run], nodes: dict[int, list[str]], most: int) -> list[_Run]:
+    """The latest runs, and as many for each node: a sweep's other jobs must not crowd those out."""
+    taken, kept = Counter[str](), []
+    for number, run in enumerate(runs):
+        short = [name for name in nodes.get(run.key, ()) if taken[name] < most]
+        taken.update(short)
+        if short or number < most:
+            kept.append(run)
+    return kept
 
 
 def _seen(db: Connection, results: Results, *, good: bool) -> dict[str, Seen]:
@@ -231,7 +257,8 @@ def _seen(db: Connection, results: Results, *, good: bool) -> dict[str, Seen]:
     rows = db.execute(
         "SELECT node, started FROM inventories JOIN ("
         "  SELECT inventory, max(started) AS started FROM nodes JOIN runs ON key = run"
-        f" WHERE {_EARLIER} AND runs.name = :name AND good >= :good GROUP BY nodes.name"
+        f" WHERE {_EARLIER} AND {_concerned(results)} AND runs.name = :name AND good >= :good"
+        "  GROUP BY nodes.name"
         ") ON id = inventory",
         _about(db, results) | {"good": good},
     )
@@ -243,10 +270,9 @@ def _inventories(db: Connection, results: Results) -> dict[str, list[Seen]]:
     rows = db.execute(
         "SELECT name, node, started FROM inventories JOIN ("
         "  SELECT nodes.name, inventory, max(started) AS started FROM nodes JOIN runs ON key = run"
-        f" WHERE {_EARLIER} AND nodes.name IN (SELECT value FROM json_each(:nodes))"
-        "  GROUP BY inventory"
+        f" WHERE {_EARLIER} AND {_OURS} GROUP BY inventory"
         ") ON id = inventory ORDER BY started DESC",
-        _about(db, results) | {"nodes": json.dumps([node.name for node in results.nodes])},
+        _about(db, results),
     )
     seen = defaultdict(list)
     for name, node, started in rows:
@@ -258,11 +284,10 @@ def _last_read(db: Connection, results: Results) -> dict[str, Seen]:
     rows = db.execute(
         "SELECT name, node, readings, started FROM ("
         "  SELECT nodes.name, run, inventory, max(started) AS started"
-        f" FROM nodes JOIN runs ON key = run WHERE {_EARLIER}"
-        "  AND nodes.name IN (SELECT value FROM json_each(:nodes)) GROUP BY nodes.name"
+        f" FROM nodes JOIN runs ON key = run WHERE {_EARLIER} AND {_OURS} GROUP BY nodes.name"
         ") JOIN inventories ON inventories.id = inventory"
         " LEFT JOIN node_counters USING (name, run) LEFT JOIN counters ON counters.id = counters",
-        _about(db, results) | {"nodes": json.dumps([node.name for node in results.nodes])},
+        _about(db, results),
     )
     return {name: Seen(with_counters(*stored), moment(started)) for name, *stored, started in rows}
 
@@ -279,7 +304,8 @@ def _named(db: Connection, runs: Sequence[_Run]) -> dict[str, list[Named]]:
 def _about(db: Connection, results: Results) -> dict[str, object]:
     run, elsewhere = results.run, json.dumps(runs_on_other_machines(db, results.nodes))
     about = {"started": run.started.timestamp(), "id": run.id, "name": run.name}
-    return about | {"elsewhere": elsewhere}
+    nodes = json.dumps([node.name for node in results.nodes])
+    return about | {"elsewhere": elsewhere, "nodes": nodes}
 
 
 @collector_paused()
@@ -287,20 +313,25 @@ def read_past(db: Connection, results: Results) -> Past:
     query = f"SELECT key, name, started, whole, cases, images FROM runs WHERE {_EARLIER}"
     runs = [_Run(*row) for row in db.execute(f"{query} ORDER BY started DESC", _about(db, results))]
     same = [run for run in runs if run.name == results.run.name]
+    nodes = _nodes_by_run(db, results)
+    lately = _latest(same, nodes, TREND)
+    with_findings = {*_latest(runs, nodes, RECENT), *_latest(same, nodes, RECENT)}
+    # A path's and a port's history is in the runs that had its node.
+    with_figures = [run for run in runs if run.key in nodes or not results.run.narrowed]
 
     inventories = _inventories(db, results)
     walk = _Walk(db, results if runs else results.model_copy(update={"cases": ()}), inventories)
     recent, earliest = (np.full((len(walk.ids), most), np.nan) for most in (RECENT, EARLIEST))
     nights: list[tuple[datetime, Figures]] = []
-    for night in walk.fill(recent, runs, np.ones(len(walk.ids), bool)):
+    for night in walk.fill(recent, with_figures, np.ones(len(walk.ids), bool)):
         if len(nights) < TREND:
             nights.append(night)
-    for _ in walk.fill(earliest, runs[::-1], ~np.isnan(recent[:, -1])):
+    for _ in walk.fill(earliest, with_figures[::-1], ~np.isnan(recent[:, -1])):
         pass
 
     verified = db.execute(
         "SELECT nodes.name, max(started) FROM nodes JOIN runs ON key = run "
-        f"WHERE {_EARLIER} AND verified GROUP BY nodes.name",
+        f"WHERE {_EARLIER} AND {_concerned(results)} AND verified GROUP BY nodes.name",
         _about(db, results),
     )
     return Past(
@@ -308,16 +339,16 @@ def read_past(db: Connection, results: Results) -> Past:
         recent=recent,
         earliest=earliest,
         nights=tuple(reversed(nights)),
-        medians=_medians(db, same),
+        medians=_medians(db, lately),
         last_run=moment(same[0].started) if same else None,
-        statuses=_statuses(db, same),
+        statuses=_statuses(db, lately),
         images={t: i for run in same[:TREND][::-1] for t, i in json.loads(run.images).items()},
         last_seen=_seen(db, results, good=False),
         last_good=_seen(db, results, good=True),
         inventories=inventories,
         last_read=_last_read(db, results),
-        named=_named(db, sorted({*runs[:RECENT], *same[:RECENT]}, key=lambda run: -run.started)),
+        named=_named(db, sorted(with_findings, key=lambda run: -run.started)),
         last_verified={name: moment(started) for name, started in verified},
-        missed=_missed(db, same) if results.run.narrowed else {},
+        missed=_missed(db, lately) if results.run.narrowed else {},
         new_method=walk.new_method(results.run.started.timestamp()),
     )

@@ -260,7 +260,7 @@ class Trend(Record):
 
     test: str
     subject: str
-    """`fleet`, a node's name, or a case's id."""
+    """`fleet`, a node's name, or a case's id. A node that is named `fleet` is `node:fleet`."""
     unit: str
     points: tuple[tuple[datetime, float], ...]
 
@@ -298,6 +298,8 @@ class Run(Record):
     """The scenario's."""
     seed: int | None = None
     """It chose the partners of `fabric` and `bisection`. None if no test has those."""
+    partly_tested: tuple[str, ...] | None = None
+    """The nodes that had less than the whole scenario. None in a run that did not record it."""
 
     @property
     def folder(self) -> Path:

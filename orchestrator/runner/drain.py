@@ -68,6 +68,8 @@ def to_drain(results: Results, names: Mapping[str, str] | None = None) -> dict[s
 
 def partly_tested(results: Results, folder: Path) -> set[str]:
     """The nodes that had less than the whole scenario, so that what failed may not have run."""
+    if results.run.partly_tested is not None:
+        return set(results.run.partly_tested)
     nodes = {node.name for node in results.nodes}
     if results.run.ending != "complete":
         return nodes
@@ -105,13 +107,12 @@ def _hold_to_limit(
         )
 
 
-def changes_for(
-    results: Results, nodes: Mapping[str, SchedulerNode], share: float, partly: Collection[str]
-) -> Changes:
-    """`nodes` are the scheduler's, and `share` is the most of them that may be drained by us."""
+def _add_changes(
+    changes: Changes, results: Results, nodes: Mapping[str, SchedulerNode], partly: Collection[str]
+) -> None:
     if results.run.injected:
         raise BadInput("that run had faults injected, so it says nothing about its nodes")
-    changes, names = Changes(), _names_in(nodes, results)
+    names = _names_in(nodes, results)
     for name, reason in to_drain(results, names).items():
         if name not in nodes:
             changes.unknown.append(name)
@@ -127,5 +128,18 @@ def changes_for(
                 changes.left[name] = why
             elif name not in changes.drain:
                 changes.resume.append(name)
-    _hold_to_limit(changes, nodes, set(names.values()), share)
+
+
+def changes_for(
+    runs: Mapping[Path, Results], nodes: Mapping[str, SchedulerNode], share: float
+) -> Changes:
+    """`runs` are by their folders, and have no node in common, as a sweep's jobs have none.
+
+    `nodes` are the scheduler's, and `share` is the most of them that may be drained by us.
+    """
+    changes, tested = Changes(), set[str]()
+    for folder, results in runs.items():
+        _add_changes(changes, results, nodes, partly_tested(results, folder))
+        tested.update(_names_in(nodes, results).values())
+    _hold_to_limit(changes, nodes, tested, share)
     return changes

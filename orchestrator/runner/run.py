@@ -36,7 +36,7 @@ from orchestrator.runner.manifest import Manifest
 from orchestrator.runner.recorder import Progress, Recorder
 from orchestrator.runner.retests import Retester
 from orchestrator.runner.run_folder import RunFolder
-from orchestrator.runner.selection import accepting_new_host_keys
+from orchestrator.runner.selection import accepting_new_host_keys, partly_tested
 from orchestrator.runner.stopping import Stopper
 
 _STOPPED = {"interrupted": "the run was interrupted", "deadline": "the run's deadline came"}
@@ -52,6 +52,8 @@ class Runner:
     history: History
     ray_address: str | None = None
     accept_new_host_keys: bool = False
+    record: bool = True
+    """Whether the run is added to the history, which it consults either way."""
 
     def __post_init__(self) -> None:
         request = self.folder.request
@@ -209,6 +211,8 @@ class Runner:
         results = examine(results, self._scenario, past, self._baseline, measure, all_tests)
         ending = {"ending": self.stopper.reason or "complete", "finished": datetime.now(UTC)}
         run = results.run.model_copy(update=ending)
+        ended, asked = results.model_copy(update={"run": run}), self.folder.request.selection
+        run = run.model_copy(update={"partly_tested": partly_tested(ended, self._scenario, asked)})
         untested = find_untested(results, expected_gpus(self._scenario, results.nodes))
         return results.model_copy(update={"run": run, "untested": untested})
 
@@ -222,6 +226,8 @@ class Runner:
         path = self.folder.path
         write_reports(path, saved)
         log.info("The reports are written.")
+        if not self.record:
+            return saved
         others = tuple(found for found in saved.findings if found.code != "history-unwritable")
         results = saved.model_copy(update={"findings": others})
         try:

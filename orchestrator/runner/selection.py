@@ -9,8 +9,9 @@ from orchestrator.plan.ids import end_label
 from orchestrator.plan.records import Batch, Case, Plan
 from orchestrator.results.records import CaseResult, Results
 from orchestrator.runner.manifest import Manifest
+from orchestrator.scenario.fields import split_end
 from orchestrator.scenario.hosts import expand
-from orchestrator.scenario.model import SEEDED, Sample, Scenario, Test
+from orchestrator.scenario.model import SEEDED, Pair, Sample, Scenario, Test
 from orchestrator.scenario.spelling import nearest
 from orchestrator.workloads import registry
 
@@ -99,6 +100,27 @@ class Selection(Record):
         if not blockers:
             _refuse_unknown("case", ids, [c.id for r in plan.rounds for b in r for c in b.cases])
         return batches, list({case.id: case for case in unplaced + blockers}.values())
+
+
+def hosts_of_pair(pair: Pair) -> set[str]:
+    """In lower case."""
+    return {split_end(end)[0].lower() for end in (pair.producer, pair.consumer)}
+
+
+def partly_tested(results: Results, scenario: Scenario, asked: Selection) -> tuple[str, ...]:
+    """The nodes that had less than the whole scenario, so that what failed may not have run."""
+    names = {node.name.lower(): node.name for node in results.nodes}
+    if results.run.ending != "complete" or asked.tests or asked.cases:
+        return tuple(names.values())
+    if not asked.narrows:
+        return ()
+    alone = (case for case in results.cases if case.code == "no-peer")
+    partly = {node.lower() for case in alone for node in case.nodes}
+    listed = (test.pairs for test in scenario.tests if isinstance(test.pairs, tuple))
+    for hosts in (hosts_of_pair(pair) for pairs in listed for pair in pairs):
+        if not hosts <= names.keys():
+            partly |= hosts
+    return tuple(name for lower, name in names.items() if lower in partly)
 
 
 def _had_a_path(case: CaseResult) -> bool:

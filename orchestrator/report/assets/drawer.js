@@ -67,7 +67,7 @@ async function nodeView(run, node) {
       ["Container engine", node.engine?.problem ?? node.engine?.version],
       ...Object.entries(node.lacks).map(([name, what]) => [`Lacks ${name}`, what]),
     ]),
-    trendCharts(run, node.name),
+    trendCharts(run, node.name === "fleet" ? "node:fleet" : node.name), // Plain "fleet" is all nodes.
     heading("Cases"), caseList(node.cases, 10, true),
     spans.length > 0 && [heading("Health, before → after the run"), [...alike.values()].map(healthTable)],
   ];

@@ -1,0 +1,123 @@
+"""`orchestrate sweep`"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from orchestrator.cli.arguments import ScenarioFile
+from orchestrator.cli.durations import seconds_of
+from orchestrator.errors import BadInput, Exit
+
+if TYPE_CHECKING:
+    from orchestrator.runner.sweep.outcome import Outcome
+
+
+def _summarise(outcome: Outcome, folder: Path) -> None:
+    from orchestrator.cli.terminal import STYLES, line
+    from orchestrator.report.wording import hosts
+    from orchestrator.results.node_verdicts import STATES
+    from orchestrator.scenario.hosts import compress
+
+    line()
+    for state in (state for state in STATES if state != "healthy"):
+        alike = defaultdict(list)
+        for name in outcome.nodes_that_are(state):
+            alike[outcome.verdicts[name].reason].append(name)
+        for reason, names in alike.items():
+            style = STYLES["fail" if state == "drain" else "error"]
+            line(f"{state.upper():10} {hosts(names)}: {reason}", style)
+    if sick := outcome.nodes_that_are("drain"):
+        line(f"Drain: {compress(sick)}", STYLES["fail"])
+    if folder.exists():
+        line(f"Folder: {folder}")
+    for caveat in outcome.caveats:
+        line(f"NOTE: {caveat}", "bold yellow")
+    styles = {Exit.PASSED: "bold green", Exit.FAILED: "bold red"}
+    line(outcome.headline, styles.get(outcome.exit, "bold yellow"))
+
+
+def sweep(
+    scenario: ScenarioFile,
+    sbatch: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[-- SBATCH_OPTIONS...]", help="As in: -- --qos=low"),
+    ] = None,
+    max_nodes: Annotated[
+        int, typer.Option(min=1, metavar="N", help="The most nodes to test.")
+    ] = 16,
+    nodes_per_job: Annotated[
+        int, typer.Option(min=1, metavar="N", help="The most nodes in one job.")
+    ] = 4,
+    time: Annotated[
+        str, typer.Option("--time", metavar="TIME", help="Each job's time limit.")
+    ] = "20m",
+    wait: Annotated[
+        str, typer.Option(metavar="TIME", help="Cancel a job that has not started by then.")
+    ] = "2m",
+    older_than: Annotated[
+        str | None, typer.Option(metavar="TIME", help="Leave out nodes verified since, as in 1d.")
+    ] = None,
+    partition: Annotated[
+        list[str] | None,
+        typer.Option("--partition", "-p", metavar="NAMES", help="Only these partitions."),
+    ] = None,
+    account: Annotated[
+        str | None, typer.Option("--account", "-A", metavar="NAME", help="The jobs' account.")
+    ] = None,
+    nodes: Annotated[
+        list[str] | None, typer.Option(metavar="HOSTS", help="Only these, as in gpu[01-04].")
+    ] = None,
+    exclude: Annotated[list[str] | None, typer.Option(metavar="HOSTS", help="Not these.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="The sweep's folder [runs/TIME-NAME-sweep].")
+    ] = None,
+    baseline: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Hold the runs' speeds to this baseline.")
+    ] = None,
+    history: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The history's index.")
+    ] = None,
+    program: Annotated[
+        str | None,
+        typer.Option(metavar="PATH", help="The nodes' orchestrate, if they cannot run this one."),
+    ] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Print the sbatch commands, and submit nothing.")
+    ] = False,
+) -> None:
+    """Test the Slurm nodes that are idle now, in small jobs, the longest unverified first."""
+    from orchestrator.cli.terminal import line
+    from orchestrator.results.history import History
+    from orchestrator.runner.selection import Selection
+    from orchestrator.runner.stopping import stopping
+    from orchestrator.runner.sweep.slurm import JobSettings
+    from orchestrator.runner.sweep.sweep import Limits, Sweep
+    from orchestrator.scenario.load import load_scenario
+
+    # A bare number means minutes to sbatch, and seconds to every other option here.
+    if not (minutes := int(seconds_of("--time", time) // 60)) or time.strip().isdigit():
+        raise BadInput("--time: expected a minute or more, with its unit, as in 20m")
+    if not (patience := seconds_of("--wait", wait)):
+        raise BadInput("--wait: no job starts in no time. Give a time such as 2m.")
+    partitions = tuple(name for text in partition or () for name in text.replace(",", " ").split())
+    options = (*([f"--account={account}"] if account else ()), *(sbatch or ()))
+    if program and "/" in program:
+        program = str(Path(program).absolute())
+    settings = JobSettings(minutes, patience, partitions, options, program)
+    limits = Limits(max_nodes, nodes_per_job, seconds_of("--older-than", older_than or "0"))
+    asked = load_scenario(scenario), Selection.of(nodes or [], exclude or [], [], [])
+
+    with stopping(None) as stopper:
+        whole = Sweep(*asked, limits, settings, History(history), baseline, out, line)
+        if dry_run:
+            for command in whole.commands():
+                line(command)
+            line("This was a dry run, and no node was tested.")
+            raise typer.Exit(Exit.NOT_JUDGED)
+        outcome = whole.run(stopper)
+    _summarise(outcome, whole.folder)
+    raise typer.Exit(outcome.exit)

@@ -1,0 +1,1 @@
+"""A sweep: small jobs on the nodes that are idle now."""

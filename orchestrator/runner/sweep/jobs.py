@@ -1,0 +1,156 @@
+"""Follows a sweep's jobs from their submission until none is left in the queue."""
+
+import time
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from pathlib import Path
+
+from orchestrator.cluster import scontrol, slurm_jobs
+from orchestrator.errors import BadInput, OrchestrateError
+from orchestrator.report.wording import clip, elapsed, hosts, one_line
+from orchestrator.results.folder import RESULTS, load_results
+from orchestrator.results.verdict import verdict
+from orchestrator.runner.sweep.folder import Ending, Job, SweepRecord
+from orchestrator.runner.sweep.slurm import why_not_idle
+
+LEAVING_SECONDS = 90.0
+"""For a cancelled job to leave the queue. By default Slurm kills its processes after 30 s."""
+
+
+def _last_line(path: Path) -> str | None:
+    """None if there is no such file."""
+    try:
+        lines = path.read_text("utf-8", "replace").strip().splitlines()
+    except OSError:
+        return None
+    return clip(one_line(lines[-1]), 300) if lines else ""
+
+
+def concluded(job: Job, folder: Path) -> Job:
+    """A job that has left the queue, by what it has left in the sweep's folder."""
+    if (folder / job.name / RESULTS).exists():
+        try:
+            answer = verdict(load_results(folder / job.name))
+        except BadInput as error:
+            return job.model_copy(update={"ending": "missed", "said": str(error)})
+        update = {"ending": "ran", "said": answer.headline, "exit": int(answer.exit)}
+        return job.model_copy(update=update)
+    last = _last_line(folder / f"{job.name}.log")
+    if job.ending and last is None:  # With a log, it started after all.
+        return job
+    if last is None:
+        said = f"its job left no log: it was cancelled, or its first node cannot write to {folder}"
+    else:
+        said = f"its job left no results, and its log ends: {last or '(it is empty)'}"
+    return job.model_copy(update={"ending": "missed", "said": said})
+
+
+class Jobs:
+    """Every change is written to the folder at once, for whoever comes after a killed sweep."""
+
+    def __init__(
+        self, name: str, folder: Path, record: SweepRecord, say: Callable[[str], None]
+    ) -> None:
+        self.name, self._folder, self._record, self._say = name, folder, record, say
+        self._jobs: dict[str, Job] = {}
+        self._queued: dict[str, str] = {}
+        """By id, the names of the jobs that may still be in the queue."""
+
+    @property
+    def record(self) -> SweepRecord:
+        return self._record.model_copy(update={"jobs": tuple(self._jobs.values())})
+
+    @property
+    def any_queued(self) -> bool:
+        return bool(self._queued)
+
+    @property
+    def withdrawn(self) -> list[Job]:
+        """Those that gave way, and have left the queue."""
+        ended = (job for job in self._jobs.values() if job.id not in self._queued)
+        return [job for job in ended if job.ending == "withdrawn"]
+
+    @property
+    def nodes(self) -> set[str]:
+        """Those of all the other jobs."""
+        withdrawn = {job.name for job in self.withdrawn}
+        return {n for name, job in self._jobs.items() if name not in withdrawn for n in job.nodes}
+
+    @property
+    def next_name(self) -> str:
+        return f"job-{len(self._jobs) + 1}"
+
+    def _keep(self, job: Job, news: str | None = None) -> None:
+        self._jobs[job.name] = job
+        self.record.write(self._folder)
+        if news:
+            self._say(f"{job.name} on {hosts(job.nodes)}: {news}")
+
+    def submit(self, nodes: Sequence[str], options: Sequence[str]) -> None:
+        job = Job(name=self.next_name, nodes=tuple(nodes), submitted=datetime.now(UTC))
+        self._keep(job)
+        try:
+            id = slurm_jobs.submit(options)
+        except OrchestrateError as error:
+            said = f"its job was refused: {one_line(str(error)).replace('sbatch: error: ', '')}"
+            self._keep(job.model_copy(update={"ending": "missed", "said": said}), said)
+        else:
+            self._queued[id] = job.name
+            self._keep(job.model_copy(update={"id": id}), f"submitted as Slurm job {id}")
+
+    def _will_end(self, id: str, ending: Ending, said: str) -> None:
+        """It holds only if the job never starts."""
+        if not (job := self._jobs[self._queued[id]]).ending:
+            self._keep(job.model_copy(update={"ending": ending, "said": said}))
+
+    def _withdraw(self, pending: Collection[str], wait: float) -> None:
+        """The queue is read after the nodes, so a job's own start is not taken for another's."""
+        nodes, queue = scontrol.read_nodes(), slurm_jobs.read_queue()
+        for id in (id for id in pending if id in queue and queue[id].state == "PENDING"):
+            job, reason = self._jobs[self._queued[id]], queue[id].reason
+            states = ((n, why_not_idle(nodes[n]) if n in nodes else "gone") for n in job.nodes)
+            if taken := [f"{name} is {why}" for name, why in states if why]:
+                self._will_end(id, "withdrawn", f"withdrawn, since {taken[0]} now")
+            elif (datetime.now(UTC) - job.submitted).total_seconds() > wait:
+                self._will_end(id, "missed", f"its job did not start in {elapsed(wait)} ({reason})")
+            else:
+                continue
+            slurm_jobs.cancel([id], only_pending=True)
+
+    def _conclude(self, ids: Collection[str]) -> None:
+        for id in ids:
+            job = concluded(self._jobs[self._queued.pop(id)], self._folder)
+            self._keep(job, job.said)
+
+    def look(self, wait: float) -> None:
+        """Takes back the jobs that cannot start, and reads those that have ended."""
+        queue = slurm_jobs.read_queue()
+        if pending := [id for id in self._queued if id in queue and queue[id].state == "PENDING"]:
+            self._withdraw(pending, wait)
+        self._conclude([id for id in self._queued if id not in queue])
+
+    def _left(self) -> list[str]:
+        return [id for id, queued in slurm_jobs.read_queue().items() if queued.name == self.name]
+
+    def _empty_the_queue(self) -> str | None:
+        until, trouble = time.monotonic() + LEAVING_SECONDS, None
+        while time.monotonic() < until:
+            try:
+                slurm_jobs.cancel_named(self.name)
+                if not (left := self._left()):
+                    return None
+                trouble = f"Slurm still has job {', '.join(left)}"
+            except OrchestrateError as error:
+                trouble = str(error)
+            time.sleep(1)
+        return trouble
+
+    def cancel(self, ending: Ending, said: str) -> str | None:
+        """Leaves none in the queue, or returns what stood in the way."""
+        trouble = self._empty_the_queue() if self._jobs else None
+        with suppress(OSError):  # A full disk may be why the sweep ends.
+            for id in self._queued:
+                self._will_end(id, ending, said)
+            self._conclude(list(self._queued))
+        return trouble
