@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 def _show(view: FleetView) -> None:
     from orchestrator.cli.terminal import STYLES, line
+    from orchestrator.report.wording import one_line
 
     width = max(len("node"), *(len(row.node) for row in view.rows))
     line(f"{'node':{width}}  {'verdict':12}  {'age':>7}  reason", "bold")
@@ -25,7 +26,7 @@ def _show(view: FleetView) -> None:
     for row in view.rows:
         other = f"{row.standing.verdict.scenario}: " if row.standing.verdict else ""
         reason = ("" if view.name else other) + row.reason
-        said = ". ".join(filter(None, (reason.rstrip("."), view.since(row))))
+        said = one_line(". ".join(filter(None, (reason.rstrip("."), view.since(row)))))
         text = f"{row.node:{width}}  {row.state:12}  {row.age or '-':>7}  {said}"
         line(
             text.rstrip(), STYLES["error"] if row.stale else styles.get(row.state, STYLES["error"])

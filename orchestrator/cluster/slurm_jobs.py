@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from orchestrator.cluster.scontrol import call
@@ -34,10 +34,10 @@ def read_queue() -> dict[str, Queued]:
     return {row[0]: Queued(row[3], row[1], row[2]) for row in rows if len(row) == 4}
 
 
-def cancel(ids: Iterable[str], *, only_pending: bool = False) -> None:
-    call(["scancel", "--quiet", *["--state=PENDING"] * only_pending, *ids])
+def cancel(id: str, *, only_pending: bool = False) -> None:
+    call(["scancel", "--quiet", *["--state=PENDING"] * only_pending, id])
 
 
-def cancel_named(name: str) -> None:
-    """Also a job whose id was lost, as when sbatch timed out."""
-    call(["scancel", "--quiet", f"--user={os.getuid()}", f"--name={name}"])
+def ask_to_stop(id: str) -> None:
+    """Only the job's script gets SIGTERM, so its steps last until it has ended them itself."""
+    call(["scancel", "--quiet", "--state=RUNNING", "--batch", "--signal=TERM", id])

@@ -56,7 +56,8 @@ class Row(NamedTuple):
     def reason(self) -> str:
         if not (verdict := self.standing.verdict):
             return ""
-        return verdict.reason + ("" if verdict.whole else " (in a part of the scenario)")
+        partly = not verdict.whole and verdict.state != "not-judged"
+        return verdict.reason + " (in a part of the scenario)" * partly
 
 
 @dataclass(frozen=True)

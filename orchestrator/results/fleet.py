@@ -36,8 +36,9 @@ class Standing(NamedTuple):
 
 class Tries(NamedTuple):
     verified: datetime | None = None
+    """When the node was last healthy in all of the scenario."""
     since: tuple[datetime, ...] = ()
-    """When it was tried since and was not found healthy, the latest first."""
+    """When it was tried since, the latest first."""
 
 
 # The first release stored no verdicts, only whether a node passed.
@@ -102,10 +103,10 @@ def read_standings(db: Connection, scenario: str | None) -> list[Standing]:
 
 
 def read_tries(db: Connection, scenario: str, node: str) -> Tries:
-    query = f"SELECT started, state FROM ({_VERDICTS}) WHERE node = ? AND scenario = ?"
+    query = f"SELECT started, state, whole FROM ({_VERDICTS}) WHERE node = ? AND scenario = ?"
     since: list[datetime] = []
-    for started, state in db.execute(f"{query} ORDER BY started DESC", (node, scenario)):
-        if state == "healthy":
+    for started, state, whole in db.execute(f"{query} ORDER BY started DESC", (node, scenario)):
+        if state == "healthy" and whole:
             return Tries(moment(started), tuple(since))
         since.append(moment(started))
     return Tries(None, tuple(since))

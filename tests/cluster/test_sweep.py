@@ -212,9 +212,9 @@ def test_sweeps_of_a_busy_and_partly_drained_cluster_add_up(cluster, user):
 
     assert second.returncode == 0
     [(nodes, _)] = user.jobs("second")
-    oldest = min(("node4", "node5"), key=lambda name: before[name]["verified"])
-    assert nodes == ["node1", oldest]
-    said = [found["summary"] for found in user.results("second", 1)["findings"]]
+    assert nodes == ["node1", "node5"]  # By itself, node5 had only a part of the scenario.
+    findings = user.results("second", 1)["findings"]
+    said = [found["summary"] for found in findings if found["code"] != "state-not-read"]
     assert said == ["Tested for the first time: node1."]
     after = user.fleet()
     assert {name for name in after if after[name]["verdict"] != before[name]["verdict"]} == {*nodes}
@@ -258,6 +258,12 @@ def test_a_job_that_cannot_start_is_cancelled_and_one_that_is_refused_is_named(c
     assert not cluster.queue()
 
 
+def test_a_job_is_cancelled_even_if_sbatch_lost_its_id(cluster, user):
+    user.script("sbatch", '/usr/bin/sbatch --hold "$@" >/dev/null; echo "Socket timed out"; exit 1')
+    done = user.sweep("out", "--max-nodes=1")
+    assert (done.returncode, "Socket timed out" in done.stdout, cluster.queue()) == (3, True, [])
+
+
 def test_a_dry_run_heeds_reservations_and_the_partitions_limits(cluster, user):
     now = "ReservationName=theirs StartTime=now Duration=60 Users=ops"
     cluster.admin(f"scontrol create reservation {now} Nodes=node[1-3]")
@@ -278,7 +284,9 @@ def test_a_dry_run_heeds_reservations_and_the_partitions_limits(cluster, user):
 
 def test_one_sweep_goes_at_a_time_and_a_stopped_one_leaves_no_job(cluster, user):
     started = user.folder / "started"
-    program = user.script("endless", f"touch {started}; exec sleep 999")
+    program = user.script(
+        "endless", f"trap 'echo stopped; exit' TERM; touch {started}; sleep 999 & wait"
+    )
     options = "--max-nodes=1", "--program", program
     with user.sweeping("stopped", *options) as end:
         assert wait_until(started.exists)
@@ -286,6 +294,7 @@ def test_one_sweep_goes_at_a_time_and_a_stopped_one_leaves_no_job(cluster, user)
         assert end("TERM") == 130
     assert (second.returncode, "a sweep of nightly is going" in second.stderr) == (3, True)
     assert not cluster.queue()
+    assert (user.folder / "stopped/job-1.log").read_text() == "stopped\n"
 
     started.unlink()
     with user.sweeping("killed", "--nodes=node2", *options) as end:

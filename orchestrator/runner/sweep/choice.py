@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
+from math import ceil
 from typing import NamedTuple
 
 from orchestrator.results.fleet import Tries
@@ -10,7 +11,11 @@ from orchestrator.runner.selection import hosts_of_pair
 from orchestrator.scenario.model import ACROSS_NODES, Sample, Scenario, Test
 from orchestrator.workloads import registry
 
+ENOUGH = 3
+"""It takes so many nodes to tell which end of a path between two is at fault."""
 _NEVER = datetime.min.replace(tzinfo=UTC)
+_REMEMBERED = 8
+"""So many of a node's latest tries keep it apart from those that shared them."""
 
 
 class Candidate(NamedTuple):
@@ -61,12 +66,12 @@ def needs_of(scenario: Scenario) -> dict[str, frozenset[int]]:
 def _next_member(job: Sequence[Candidate], waiting: Mapping[str, Candidate]) -> Candidate:
     """The first in line, but rather one that a test of the job needs as a partner.
 
-    Nodes that were last tried together in vain are kept apart, as one may have spoilt the others.
+    Nodes that were tried together in vain are kept apart, as one may have spoilt the others' tests.
     """
-    together = {when for member in job for when in member.tries.since[:1]}
+    together = {when for member in job for when in member.tries.since[:_REMEMBERED]}
     counts = Counter(need for member in job for need in member.needs)
     unmet = {need for need, count in counts.items() if count == 1}
-    others = (each for each in waiting.values() if together.isdisjoint(each.tries.since[:1]))
+    others = (c for c in waiting.values() if together.isdisjoint(c.tries.since[:_REMEMBERED]))
     first = next(others, None) or next(iter(waiting.values()))
     if unmet and unmet.isdisjoint(first.needs):
         return next((each for each in others if not unmet.isdisjoint(each.needs)), first)
@@ -78,7 +83,7 @@ def choose(
 ) -> list[tuple[str, ...]]:
     """The nodes of each job. Those that have waited longest come first, and ties keep their order.
 
-    A node that has waited only since `due_before` or later is taken only as a lone node's partner.
+    A node that has waited only since `due_before` or later is taken only to make up `ENOUGH`.
     """
     in_line = sorted(candidates, key=lambda each: each.waiting_since)
     due: defaultdict[Hashable, dict[str, Candidate]] = defaultdict(dict)
@@ -93,15 +98,15 @@ def choose(
         waiting = due[first.pool]
         if not room or first.name not in waiting:
             continue
-        # Five nodes in jobs of at most four make three and two, so that none is left alone.
+        # Six nodes in jobs of at most four make three and three.
         left = min(room, len(waiting))
-        size = min(left, first.largest_job)
-        size -= left == size + 1 and size > 2
+        size = ceil(left / ceil(left / first.largest_job))
         job = [waiting.pop(first.name)]
         while len(job) < size:
             job.append(waiting.pop(_next_member(job, waiting).name))
-        if size == 1 < min(room, first.largest_job) and first.needs and spare[first.pool]:
-            job.append(spare[first.pool].pop(_next_member(job, spare[first.pool]).name))
+        enough = min(ENOUGH, room, first.largest_job) if first.needs and not waiting else 0
+        while len(job) < enough and (partners := spare[first.pool]):
+            job.append(partners.pop(_next_member(job, partners).name))
         jobs.append(tuple(member.name for member in job))
         room -= len(job)
     return jobs

@@ -14,8 +14,10 @@ from orchestrator.results.verdict import verdict
 from orchestrator.runner.sweep.folder import Ending, Job, SweepRecord
 from orchestrator.runner.sweep.slurm import why_not_idle
 
+STOPPING_SECONDS = 30.0
+"""For a run to write its report and take its nodes down, before its job is cancelled."""
 LEAVING_SECONDS = 90.0
-"""For a cancelled job to leave the queue. By default Slurm kills its processes after 30 s."""
+"""For all jobs to leave the queue. By default Slurm gives a cancelled job another 30 s."""
 
 
 def _last_line(path: Path) -> str | None:
@@ -116,7 +118,7 @@ class Jobs:
                 self._will_end(id, "missed", f"its job did not start in {elapsed(wait)} ({reason})")
             else:
                 continue
-            slurm_jobs.cancel([id], only_pending=True)
+            slurm_jobs.cancel(id, only_pending=True)
 
     def _conclude(self, ids: Collection[str]) -> None:
         for id in ids:
@@ -130,17 +132,23 @@ class Jobs:
             self._withdraw(pending, wait)
         self._conclude([id for id in self._queued if id not in queue])
 
-    def _left(self) -> list[str]:
-        return [id for id, queued in slurm_jobs.read_queue().items() if queued.name == self.name]
-
     def _empty_the_queue(self) -> str | None:
-        until, trouble = time.monotonic() + LEAVING_SECONDS, None
-        while time.monotonic() < until:
+        """It goes by the jobs' name too, since an id is lost when sbatch times out."""
+        began, trouble, asked = time.monotonic(), None, set[str]()
+        while (waited := time.monotonic() - began) < LEAVING_SECONDS:
             try:
-                slurm_jobs.cancel_named(self.name)
-                if not (left := self._left()):
+                queue = slurm_jobs.read_queue().items()
+                left = {id: its for id, its in queue if id in self._queued or its.name == self.name}
+                if not left:
                     return None
                 trouble = f"Slurm still has job {', '.join(left)}"
+                for id, its in left.items():
+                    if its.state == "RUNNING" and waited < STOPPING_SECONDS:
+                        if id not in asked:
+                            slurm_jobs.ask_to_stop(id)
+                        asked.add(id)
+                    elif its.state != "COMPLETING":
+                        slurm_jobs.cancel(id)
             except OrchestrateError as error:
                 trouble = str(error)
             time.sleep(1)

@@ -165,9 +165,12 @@ class Sweep:
         folder = Path(os.fsdecode(self._lock.read_bytes()))
         if folder.is_absolute() and (folder / SWEEP).exists():
             self._say(f"The sweep in {folder} did not end, and its runs are recorded now.")
-            record = SweepRecord.read(folder)
-            jobs = tuple(concluded(job, folder) for job in record.jobs)
-            self._conclude(folder, record.model_copy(update={"jobs": jobs}), interrupted=True)
+            try:
+                record = SweepRecord.read(folder)
+                jobs = tuple(concluded(job, folder) for job in record.jobs)
+                self._conclude(folder, record.model_copy(update={"jobs": jobs}), interrupted=True)
+            except (BadInput, OSError) as error:  # It must not stand in the way of every later one.
+                self._say(f"That failed: {error}")
 
     def _conclude(self, folder: Path, record: SweepRecord, *, interrupted: bool) -> Outcome:
         """Only now, and only this process, so that no two machines write to one SQLite file."""
