@@ -199,7 +199,9 @@ def test_sweeps_of_a_busy_and_partly_drained_cluster_add_up(cluster, user):
     before = user.fleet()
     assert {name: each["state"] for name, each in before.items()} == {
         **dict.fromkeys(("node1", "node2", "node6"), "never-tested"),
-        **{"node3": "drain", "node4": "healthy", "node5": "healthy"},
+        "node3": "drain",
+        "node4": "healthy",
+        "node5": "healthy",
     }
     assert [before[name]["verdict"]["whole"] for name in ("node4", "node5")] == [True, False]
 
@@ -284,9 +286,8 @@ def test_a_dry_run_heeds_reservations_and_the_partitions_limits(cluster, user):
 
 def test_one_sweep_goes_at_a_time_and_a_stopped_one_leaves_no_job(cluster, user):
     started = user.folder / "started"
-    program = user.script(
-        "endless", f"trap 'echo stopped; exit' TERM; touch {started}; sleep 999 & wait"
-    )
+    stop = "sleep 0.5; kill $! && echo ended its own child; exit"
+    program = user.script("endless", f"trap '{stop}' TERM; sleep 999 & touch {started}; wait")
     options = "--max-nodes=1", "--program", program
     with user.sweeping("stopped", *options) as end:
         assert wait_until(started.exists)
@@ -294,7 +295,7 @@ def test_one_sweep_goes_at_a_time_and_a_stopped_one_leaves_no_job(cluster, user)
         assert end("TERM") == 130
     assert (second.returncode, "a sweep of nightly is going" in second.stderr) == (3, True)
     assert not cluster.queue()
-    assert (user.folder / "stopped/job-1.log").read_text() == "stopped\n"
+    assert "ended its own child" in (user.folder / "stopped/job-1.log").read_text()
 
     started.unlink()
     with user.sweeping("killed", "--nodes=node2", *options) as end:
