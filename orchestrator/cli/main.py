@@ -20,6 +20,7 @@ from orchestrator.cli.compare import compare
 from orchestrator.cli.doctor import doctor
 from orchestrator.cli.drain import drain
 from orchestrator.cli.evidence import evidence
+from orchestrator.cli.fleet import fleet
 from orchestrator.cli.history import history
 from orchestrator.cli.init import init
 from orchestrator.cli.inventory import inventory
@@ -28,6 +29,7 @@ from orchestrator.cli.report import report
 from orchestrator.cli.run import run
 from orchestrator.cli.selftest import selftest
 from orchestrator.cli.streams import outlast_readers
+from orchestrator.cli.sweep import sweep
 from orchestrator.cli.validate import validate
 from orchestrator.errors import BadInput, Exit, OrchestrateError
 
@@ -41,10 +43,10 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 command: Callable[..., None]
-for command in (init, validate, inventory, doctor, plan, selftest, run):
+for command in (init, validate, inventory, doctor, plan, selftest, run, sweep):
     app.command()(command)
 app.command(cls=CheckCommand)(check)
-for command in (report, drain, evidence, history, baseline, compare, clean):
+for command in (report, drain, evidence, fleet, history, baseline, compare, clean):
     app.command()(command)
 app.add_typer(image.app, name="image")
 
