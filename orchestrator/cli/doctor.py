@@ -20,14 +20,18 @@ def doctor(
     ] = None,
 ) -> None:
     """Say what each node lacks or suffers from. Exits 3 if that would keep a run from passing."""
-    from orchestrator.cli.nodes import discovered, scenario_from
+    from orchestrator.cli.nodes import scenario_from, warn
     from orchestrator.cli.terminal import STYLES, line
+    from orchestrator.cluster.bring_up import hosts_of
+    from orchestrator.cluster.trials import try_nodes
     from orchestrator.results.history import History
     from orchestrator.runner.doctor import diagnose
     from orchestrator.scenario.hosts import compress
 
     loaded = scenario_from(scenario, accept_new_host_keys)
-    diagnoses = diagnose(loaded, discovered(loaded, ray_address), History(history))
+    wanted = hosts_of(loaded, ray_address)
+    nodes, trials = try_nodes(loaded, wanted, ray_address=ray_address, say=warn)
+    diagnoses = diagnose(loaded, nodes, History(history), trials)
     for remarks, hosts in diagnoses.items():
         line(compress(hosts), "bold")
         for remark in remarks:

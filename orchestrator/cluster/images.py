@@ -1,32 +1,76 @@
-"""Sends a named image to a node whose engine lacks it."""
+"""Sends the scenario's image to a node that lacks it."""
 
-from collections.abc import Callable
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
 
 from orchestrator.cluster.client import AgentClient
+from orchestrator.cluster.runtimes import chosen
 from orchestrator.errors import Unavailable
+from orchestrator.runtime import BUILT_IN
+from orchestrator.runtime.images import format_of
+from orchestrator.scenario.model import Scenario
 
-PART = 4 << 20
+Say = Callable[[str], None]
+
 LOAD_TIME = 900.0
 """An engine unpacks the image only once it has all of it."""
 
 
-def send_image(host: str, agent: AgentClient, image: str, say: Callable[[str], None]) -> None:
-    """If the image cannot be had, the cases that need it say so, and the others still run."""
-    from orchestrator.runtime.docker.engine import client
+def _parts(path: Path, size: int) -> Iterator[bytes]:
+    with path.open("rb") as file:
+        yield from iter(partial(file.read, size), b"")
 
-    engine = agent.node.engine if agent.node else None
-    if engine is None or engine.problem:
-        return
+
+def _own_copy(image: str) -> Iterator[bytes]:
+    """The controller's, in parts that are read on demand. For a name it is an archive."""
+    from orchestrator.runtime import export
+
+    if format_of(image) == "name":
+        if store := export.store_with(image):
+            return export.saved(store, image)
+    elif Path(image).is_dir():
+        raise Unavailable("image-missing", "it is a folder")
+    elif os.access(image, os.R_OK):
+        return _parts(Path(image), export.PART)
+    raise Unavailable("image-missing", "the controller has no copy")
+
+
+@contextmanager
+def _trying(host: str, image: str, say: Say) -> Iterator[None]:
+    """If the image cannot be had, the cases that need it say so, and the others still run."""
     try:
-        if agent.connection.ask("has-image", 60.0, image=image)["present"]:
-            return
-        client().images.get(image)
-        parts = client().api.get_image(image, chunk_size=PART)
-        say(f"{host}: sending the image {image}")
-        for part in filter(None, parts):
-            agent.connection.ask("image", LOAD_TIME, part)
-        agent.connection.ask("image", LOAD_TIME)
+        yield
     except Exception as error:
         if isinstance(error, Unavailable) and error.code in ("node-hung", "node-lost"):
             raise
         say(f"{host}: it lacks the image {image}, which could not be sent: {error}")
+
+
+def send_image(
+    host: str, agent: AgentClient, image: str, say: Say, runtime: str = "docker"
+) -> None:
+    """Docker takes a named image into its store. All else goes into the workspace, as a file."""
+    ask = agent.connection.ask
+    has, take = partial(ask, "has-image"), partial(ask, "image")
+    if runtime != "docker" or format_of(image) != "name":
+        has = partial(ask, "containers", step="has-image", runtime=runtime)
+        take = partial(ask, "containers", step="image")
+    with _trying(host, image, say):
+        if has(60.0, image=image)["present"]:
+            return
+        parts = _own_copy(image)
+        say(f"{host}: sending the image {image}")
+        for part in parts:
+            take(LOAD_TIME, part)
+        take(LOAD_TIME)
+
+
+def provide_image(host: str, agent: AgentClient, scenario: Scenario, say: Say) -> None:
+    """A plug-in's runtime finds its images by itself."""
+    if (image := scenario.container.image) and agent.node:
+        names = {each.name for each in chosen(scenario, agent.node).values()}
+        for name in names & BUILT_IN.keys():
+            send_image(host, agent, image, say, name)

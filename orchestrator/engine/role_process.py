@@ -4,18 +4,16 @@ import json
 import os
 import signal
 import socket
-import time
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from uuid import uuid4
 
 from orchestrator.engine.host_time import role_folder
-from orchestrator.errors import Unavailable
 from orchestrator.results.attempt import ROLE_CRASHED
 from orchestrator.role.channel import Channel, Message
 from orchestrator.role.records import Brief, Outcome
-from orchestrator.runtime import start
+from orchestrator.runtime.connect import start_and_connect
 from orchestrator.runtime.launch import Launch
 
 _LOG_TAIL = 16 << 10
@@ -31,28 +29,9 @@ def outcome_in(message: Message) -> Outcome:
 class RoleProcess:
     def __init__(self, launch: Launch, pid: int, deadline: float) -> None:
         self.launch, self.pid = launch, pid
-        name = uuid4().hex[:12]
-        self._log, path = launch.workspace / f"{name}.log", launch.workspace / f"{name}.sock"
-        with socket.socket(socket.AF_UNIX) as listener, self._log.open("ab") as log:
-            listener.bind(str(path))
-            try:
-                listener.listen()
-                self.started = start(launch, path, pid, self._log)
-                self._lifeline = self._accept(listener, deadline)
-                socket.send_fds(self._lifeline, [b"."], [log.fileno()])
-                self.control = Channel(self._accept(listener, deadline))
-            finally:
-                path.unlink()
-
-    def _accept(self, listener: socket.socket, deadline: float) -> socket.socket:
-        listener.settimeout(0.05)
-        while not self.started.ended() and time.monotonic() < deadline:
-            with suppress(TimeoutError):
-                return listener.accept()[0]
-        what = "ended as it started" if self.started.ended() else "did not start in time"
-        self.started.remove()
-        last_words = self.take_log().strip().rpartition("\n")[2]
-        raise Unavailable("role-not-started", f"the role {what}: {last_words}".rstrip(": "))
+        self._log = launch.workspace / f"{uuid4().hex[:12]}.log"
+        self.started, self._lifeline, control = start_and_connect(launch, pid, self._log, deadline)
+        self.control = Channel(control)
 
     @cached_property
     def proc(self) -> Path | None:
@@ -65,7 +44,9 @@ class RoleProcess:
             self.control.send("brief", **vars(brief))
             answer = self.control.receive(deadline)
         except TimeoutError:
-            return Outcome("error", "role-not-started", "it did not open its device in time")
+            advice = "On a slow node, raise `container.startup_timeout`."
+            reason = f"it did not open its device in time. {advice}"
+            return Outcome("error", "role-not-started", reason)
         except (EOFError, ConnectionError):
             return self.how_it_died()
         return None if answer.tag == "ready" else outcome_in(answer)

@@ -29,20 +29,70 @@ class Recipe:
     shared: str
     docker: str
     kubernetes: str
+    shm: str = ""
+    """Whose /dev/shm they have. A runtime may share that and the IPC namespace separately."""
+    podman: str = ""
+    apptainer: str = ""
+    enroot: str = ""
+
+    @property
+    def flags(self) -> dict[str, str]:
+        """By the command that takes them. A semicolon ends a line."""
+        return {
+            "docker run": self.docker,
+            "podman run": self.podman,
+            "apptainer exec": self.apptainer,
+            "enroot start": self.enroot,
+            "Kubernetes": self.kubernetes,
+        }
 
 
 _JOINED = "first: --ipc=shareable; second: --ipc=container:FIRST"
+_POD = f"{_JOINED} --pid=container:FIRST"
+_HOSTS = "--ipc=host --pid=host"
+_ONE_SHELL = "both in one shell of: unshare -c --ipc"
+_ONE_POD = f"{_ONE_SHELL} --pid --fork --mount-proc"
+_SHM = "--bind /dev/shm"
 RECIPES = (
-    Recipe("private", "no namespace", "no flags", "two Pods on one node"),
-    Recipe("shared-ipc", "the IPC namespace", _JOINED, "two containers in one Pod"),
+    Recipe(
+        "private",
+        "no namespace",
+        docker="no flags",
+        kubernetes="two Pods on one node",
+        shm="one each",
+        podman="no flags",
+        apptainer="--containall",
+        enroot="--ipc --pid (after 4.1.2)",
+    ),
+    Recipe(
+        "shared-ipc",
+        "the IPC namespace",
+        docker=_JOINED,
+        kubernetes="two containers in one Pod",
+        shm="in common",
+        podman=_JOINED,
+        apptainer=f"{_ONE_SHELL}; each: --contain --pid {_SHM}",
+        enroot=f"{_ONE_SHELL}; each: --pid (after 4.1.2)",
+    ),
     Recipe(
         "pod",
         "the IPC and PID namespaces",
-        f"{_JOINED} --pid=container:FIRST",
-        "one Pod with shareProcessNamespace: true",
+        docker=_POD,
+        kubernetes="one Pod with shareProcessNamespace: true",
+        shm="in common",
+        podman=_POD,
+        apptainer=f"{_ONE_POD}; each: --contain {_SHM}",
+        enroot=f"{_ONE_POD}; each: no flags",
     ),
     Recipe(
-        "none", "the host's namespaces", "--ipc=host --pid=host", "hostIPC: true, hostPID: true"
+        "none",
+        "the host's namespaces",
+        docker=_HOSTS,
+        kubernetes="hostIPC: true, hostPID: true",
+        shm="the host's",
+        podman=_HOSTS,
+        apptainer="no flags",
+        enroot="no flags",
     ),
 )
 """From the least shared to the most."""

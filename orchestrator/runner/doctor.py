@@ -3,7 +3,7 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Literal
@@ -12,6 +12,7 @@ from orchestrator import __version__, runtime
 from orchestrator.analysis.examine import examine
 from orchestrator.analysis.hardware import hardware_findings
 from orchestrator.analysis.wording import finding
+from orchestrator.cluster.runtimes import Trials
 from orchestrator.errors import BadInput
 from orchestrator.inventory.like_nodes import answering
 from orchestrator.inventory.records import Device, Node
@@ -66,20 +67,38 @@ def _every_workload() -> tuple[Test, ...]:
     return parse_scenario(json.dumps({"name": "doctor", "tests": tests})).tests
 
 
-def _containers(scenario: Scenario, node: Node) -> Remark:
-    setting = scenario.container.runtime
-    wanted = runtime.candidates("auto" if setting == "process" else setting, None)[0].name
-    if (engine := node.runtime(wanted)) is None:
-        text = "no engine is installed" + ", so roles run as processes" * (setting != wanted)
-        remedy = f"Install {wanted.capitalize()} to test between containers."
-        return Remark("skip", "containers", text, (remedy,))
-    if engine.problem and setting != "process":
-        return Remark("error", "containers", engine.problem, (next_step("engine-unavailable"),))
-    return Remark(
-        "pass",
-        "containers",
-        f"engine {engine.version or ('not used' if engine.problem else wanted)}",
-    )
+def _containers(scenario: Scenario, node: Node, trials: Trials) -> Iterator[Remark]:
+    settings = scenario.container
+    if settings.runtime == "process":
+        yield Remark("skip", "containers", "not used, as the scenario's runtime is process")
+        return
+    chosen = runtime.choose(settings, None, node)
+    allowed = runtime.candidates(settings.runtime, None, settings.image)
+    allowed = tuple(each for each in allowed if each.name != "process")
+    for each in allowed:
+        if obstacle := runtime.obstacle(each, None, node):
+            broken = (engine := node.runtime(each.name)) and engine.problem
+            remedy = next_step("engine-unavailable" if broken else "isolation-unavailable")
+            # Each test says for itself whether it has the isolation that it needs.
+            needed = broken and each is chosen
+            yield Remark("error" if needed else "warn", "containers", obstacle, (remedy,))
+    if (engine := node.runtime(chosen.name)) is None:
+        usable = "can be used" if any(each.is_on(node) for each in allowed) else "is installed"
+        text = f"no runtime {usable}" + ", so roles run as processes" * (chosen.name == "process")
+        names = " or ".join(each.name.capitalize() for each in allowed)
+        yield Remark("skip", "containers", text, (f"Install {names} to test between containers.",))
+    for problem in dict.fromkeys(filter(None, trials.values())):
+        yield Remark("error", "containers", problem.reason, (next_step(problem.code),))
+    started = [isolation for isolation, problem in trials.items() if not problem]
+    if engine and not engine.problem and (started or not trials):
+        text = f"{chosen.name} {engine.version or ''}".rstrip()
+        text += f", which started a role ({', '.join(started)})" if started else ""
+        yield Remark("pass", "containers", text)
+
+
+def _can_start(scenario: Scenario, test: Test, node: Node, trials: Trials) -> bool:
+    default = runtime.choose(scenario.container, None, node).isolations[0]
+    return not any(trials.get(isolation) for isolation in test.isolation or [default])
 
 
 def _without_name(node: Node, case: CaseResult) -> str:
@@ -167,7 +186,10 @@ def _unproven(node: Node) -> Iterator[Remark]:
 
 
 def diagnose(
-    scenario: Scenario, nodes: Sequence[Node], history: History | None = None
+    scenario: Scenario,
+    nodes: Sequence[Node],
+    history: History | None = None,
+    trials: Mapping[str, Trials] | None = None,
 ) -> dict[tuple[Remark, ...], list[str]]:
     """Nodes of which the same is to be said stand together. With no tests, all workloads count."""
     if not scenario.tests:
@@ -186,14 +208,16 @@ def diagnose(
         if node.problem:
             yield Remark("error", "bring-up", node.problem.reason, (next_step(node.problem.code),))
             return
-        yield _containers(scenario, node)
+        tried = (trials or {}).get(node.name, {})
+        yield from _containers(scenario, node, tried)
         yield from faults[node.name]
         yield from _modes(node)
         yield from _unproven(node)
         for test in scenario.tests:
             blockers = blocked.pop((node.name, test.name), {})
             yield from (_blocker(test, node, case) for case in blockers.values())
-            if blockers.keys() <= {NO_PEER_PATH} and (node.name, test.name) in ready:
+            placed = blockers.keys() <= {NO_PEER_PATH} and (node.name, test.name) in ready
+            if placed and _can_start(scenario, test, node, tried):
                 yield Remark("pass", test.name, "ready")
 
     alike = defaultdict(list)

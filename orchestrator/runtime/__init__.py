@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from orchestrator.errors import BadInput, Unavailable
 from orchestrator.registry import Registry, on_first_use
+from orchestrator.runtime.images import FORMATS, Format, format_of
 
 if TYPE_CHECKING:
     from pathlib import Path
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     from orchestrator.scenario.model import Container, Isolation
 
 T = TypeVar("T")
+LABEL = "orchestrate.workspace"
+"""Marks our containers in an engine's store."""
 _ALWAYS_THERE = on_first_use("orchestrator.inventory.records:Engine")
 
 
@@ -48,31 +51,87 @@ class Runtime:
     """Removes what the roles of a workspace left behind, and returns how many there were."""
     workspaces: Callable[[], set[str]] = set
     """The workspaces that have left something behind, for `orchestrate clean`."""
+    images: tuple[Format, ...] = tuple(FORMATS)
+    """The formats of `container.image` that it reads."""
+    version: Callable[[], str] | None = None
+    """Given if `probe` only looks for a program. A run then tries the runtime before it plans."""
 
     def is_on(self, node: Node) -> bool:
         return self.probe is None or node.runtime(self.name) is not None
 
 
-BUILT_IN = {name: f"orchestrator.runtime.{name}:RUNTIME" for name in ("docker", "process")}
+BUILT_IN = {
+    "docker": "orchestrator.runtime.docker:RUNTIME",
+    "apptainer": "orchestrator.runtime.rootless:APPTAINER",
+    "podman": "orchestrator.runtime.rootless:PODMAN",
+    "enroot": "orchestrator.runtime.rootless:ENROOT",
+    "process": "orchestrator.runtime.process:RUNTIME",
+}
 """In the order that `auto` prefers them."""
 RUNTIMES = Registry("runtime", Runtime, BUILT_IN)
 load = cache(RUNTIMES.load)
 
 
 @cache
-def candidates(setting: str, isolation: Isolation | None) -> tuple[Runtime, ...]:
+def candidates(
+    setting: str, isolation: Isolation | None, image: str | None = None
+) -> tuple[Runtime, ...]:
     """The runtimes that `container.runtime` allows for an isolation, or for the default one."""
     # `none` asks for no container, so it needs no container runtime's consent.
     names = BUILT_IN if setting == "auto" else [setting] + ["process"] * (isolation == "none")
-    return tuple(each for each in map(load, names) if isolation in (None, *each.isolations))
+    allowed = [each for each in map(load, names) if isolation in (None, *each.isolations)]
+    if image and (readers := [each for each in allowed if format_of(image) in each.images]):
+        # Those with a store of images come first, since they may have this one.
+        storing = format_of(image) == "name"
+        return tuple(sorted(readers, key=lambda each: storing and each.name == "apptainer"))
+    return tuple(allowed)
+
+
+def obstacle(runtime: Runtime, isolation: Isolation | None, node: Node) -> str | None:
+    """Why a runtime that the node has cannot start such a role there."""
+    engine, wanted = node.runtime(runtime.name), isolation or runtime.isolations[0]
+    if engine and wanted in engine.lacks:
+        return f"{runtime.name} cannot give the isolation {wanted}: {engine.lacks[wanted]}"
+    return engine.problem if engine else None
 
 
 def choose(settings: Container, isolation: Isolation | None, node: Node) -> Runtime:
-    """The first candidate that the node has. If it has none, the first, which will say so."""
-    if not (allowed := candidates(settings.runtime, isolation)):
+    """The first candidate that works on the node. If none does, the one that must say so."""
+    if not (allowed := candidates(settings.runtime, isolation, settings.image)):
         raise BadInput(f"the runtime {settings.runtime} does not offer the isolation {isolation}")
-    usable = (each for each in allowed if not (settings.image and each.name == "process"))
-    return next((each for each in usable if each.is_on(node)), allowed[0])
+    present = [each for each in allowed if each.is_on(node)]
+    for each in present:
+        if each.name == "docker" and node.engine and not node.engine.denied:
+            return each  # If it does not answer, that is a fault and no reason to use another.
+        if each.name == "process" and present[0].name == "docker":
+            break  # Someone meant this node to have containers.
+        if each.version and _needs_processes(allowed, node):
+            continue
+        if not obstacle(each, isolation, node):
+            return each
+    return (present or allowed)[0]
+
+
+def _needs_processes(allowed: tuple[Runtime, ...], node: Node) -> bool:
+    """No role in a container can reach an MPS server, and nobody asked for containers."""
+    return allowed[-1].name == "process" and any(gpu.mps for gpu in node.devices)
+
+
+def why_not(settings: Container, isolation: Isolation | None, node: Node) -> tuple[str, str] | None:
+    """The code and the reason, if the runtime that a case would get cannot start its roles."""
+    chosen = choose(settings, isolation, node)
+    allowed = candidates(settings.runtime, isolation, settings.image)
+    if obstacle(chosen, isolation, node):
+        reasons = filter(None, (obstacle(each, isolation, node) for each in allowed))
+        broken = (engine := node.runtime(chosen.name)) and engine.problem
+        code = "engine-unavailable" if broken else "isolation-unavailable"
+        return code, f"{node.name}: {'; '.join(reasons)}"
+    if node.problem or chosen.is_on(node):
+        return None
+    wish = f"isolation {isolation}" if isolation else f"runtime {chosen.name}"
+    wish = f"the image {settings.image}" if settings.image else wish
+    needed = " or ".join(each.name.capitalize() for each in allowed)
+    return "engine-unavailable", f"{wish} needs {needed}, and {node.name} has none"
 
 
 def start(launch: Launch, socket: Path, pid: int, log: Path) -> Started:

@@ -38,4 +38,4 @@ class RoleProcess:
         self._process.kill()
 
 
-RUNTIME = Runtime("process", ("none",), RoleProcess, probe=None)
+RUNTIME = Runtime("process", ("none",), RoleProcess, probe=None, images=())

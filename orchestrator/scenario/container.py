@@ -1,20 +1,21 @@
 """A scenario's `container`: what the roles run in."""
 
+import re
 from typing import Annotated, Any
 
-from pydantic import (
-    BeforeValidator,
-)
+from pydantic import AfterValidator, BeforeValidator, ValidationInfo
 
 from orchestrator.errors import BadInput
 from orchestrator.scenario.fields import (
     Flag,
+    Line,
     LocalPath,
     Scalar,
     Seconds,
     Several,
     Text,
     as_mapping,
+    local_path,
     matching,
 )
 from orchestrator.scenario.spelling import BadValue, choose, shown
@@ -47,6 +48,8 @@ _Variable = Annotated[str, matching(r"[A-Za-z_][A-Za-z0-9_]*", "a variable's nam
 def _runtime_name(typed: str) -> str:
     from orchestrator.runtime import RUNTIMES  # Most scenarios name none.
 
+    if typed.strip().lower() == "singularity":
+        return "apptainer"
     try:
         return choose(typed, ["auto", *RUNTIMES.built_in], "runtime")
     except BadValue:  # Only now is the slow search for plug-ins worth it.
@@ -57,17 +60,39 @@ def _runtime_name(typed: str) -> str:
         raise BadValue(str(error)) from None
 
 
-_RUNTIME_SCHEMA = {"type": "string", "examples": ["auto", "docker", "process"]}
+def _image(typed: str, info: ValidationInfo) -> str:
+    from orchestrator.runtime.images import format_of
+
+    if "://" in typed:
+        raise BadValue(
+            f"a run pulls no image, so it cannot use {shown(typed)}. Pull it first, "
+            "and give its name or its file."
+        )
+    if format_of(typed) != "name":
+        return local_path(typed, info)
+    if not re.fullmatch(r"[A-Za-z0-9][\w.:/@-]*", typed):
+        raise BadValue(f"expected an image's name or path, found {shown(typed)}")
+    return typed
+
+
+_RUNTIME_SCHEMA = {
+    "type": "string",
+    "examples": ["auto", "docker", "apptainer", "podman", "enroot", "process"],
+}
 
 
 class Container(Strict):
     runtime: Annotated[Runtime, Scalar(_runtime_name, "a runtime's name", _RUNTIME_SCHEMA)] = (
         described(
-            "`auto` is Docker, and plain processes only where no engine is installed.", "auto"
+            "`auto` is Docker, Apptainer, Podman or Enroot, as the node has them, "
+            "and otherwise plain processes.",
+            "auto",
         )
     )
-    image: Annotated[str, matching(r"[A-Za-z0-9][\w.:/@-]*", "an image's name")] | None = described(
-        "Without one, a container has the node's own Python and libraries, read-only.", None
+    image: Annotated[Line, AfterValidator(_image)] | None = described(
+        "An OCI image's name, or the path of a SIF file, a squashfs file or an OCI archive. "
+        "Without one, a container has the node's own Python and libraries, read-only.",
+        None,
     )
     mounts: Annotated[tuple[Mount, ...], Several(may_be_empty=True)] = described(
         "Paths of the node that each container gets. They are read-only by default.", ()
@@ -77,3 +102,15 @@ class Container(Strict):
     )
     fresh: Flag = described("New roles for every case.", False)
     startup_timeout: Seconds = described("How long a role may take to become ready.", 120.0)
+
+    def unreadable_image(self) -> str | None:
+        """What is wrong, if the runtime that is named does not read the image's format."""
+        if not self.image or self.runtime == "auto":
+            return None
+        from orchestrator.runtime import candidates, load
+        from orchestrator.runtime.images import FORMATS, format_of
+
+        if (format := format_of(self.image)) in load(self.runtime).images:
+            return None
+        readers = " or ".join(each.name for each in candidates("auto", None, self.image))
+        return f"the runtime {self.runtime} cannot use {FORMATS[format]}, as {readers} can"

@@ -10,4 +10,5 @@ RUNTIME = Runtime(
     probe=on_first_use(f"{__name__}.engine:probe"),
     sweep=on_first_use(f"{__name__}.leftovers:sweep"),
     workspaces=on_first_use(f"{__name__}.leftovers:workspaces"),
+    images=("name", "archive"),
 )

@@ -1,20 +1,22 @@
 """Starts a role in a container, and the holder whose namespaces it joins."""
 
-import fcntl
 import threading
-from collections.abc import Iterable
-from contextlib import suppress
-from functools import cache
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache, partial
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 from docker.errors import APIError, NotFound
 
 from orchestrator.errors import Unavailable
+from orchestrator.runtime import refusals
 from orchestrator.runtime.docker import engine, leftovers
 from orchestrator.runtime.docker.request import gpu_route, holder_request, role_request
-from orchestrator.runtime.docker.stack import Stack, stack_for
+from orchestrator.runtime.docker.stack import stack_for
+from orchestrator.runtime.holder import holder_for
 from orchestrator.runtime.launch import Launch
+from orchestrator.runtime.stack import Stack
 
 
 @cache
@@ -23,15 +25,8 @@ def _engine_facts() -> dict[str, Any]:
 
 
 def _rootless() -> bool:
-    return "name=rootless" in (_engine_facts().get("SecurityOptions") or ())
-
-
-@cache
-def _keep_holder(lock: Path) -> IO[str]:
-    """For as long as this process lives."""
-    file = lock.open("a")
-    fcntl.flock(file, fcntl.LOCK_SH)
-    return file
+    facts = _engine_facts()  # Podman's service has a field of its own for this.
+    return bool(facts.get("Rootless")) or "name=rootless" in (facts.get("SecurityOptions") or ())
 
 
 def _is_running(container: str) -> bool:
@@ -41,21 +36,23 @@ def _is_running(container: str) -> bool:
         return False
 
 
-def _holder(launch: Launch, stack: Stack) -> str:
-    """One for the node, started by whichever actor first needs it."""
-    lock = launch.workspace / "holder.lock"
-    with (launch.workspace / "holder.id").open("a+") as record:
-        fcntl.flock(record, fcntl.LOCK_EX)
-        _keep_holder(lock)
-        record.seek(0)
-        if (known := record.read()) and _is_running(known):
-            return known
-        request = holder_request(launch, stack, _rootless(), lock)
+@contextmanager
+def _mounting(launch: Launch, request: dict[str, Any]) -> Iterator[None]:
+    try:
+        yield
+    except APIError as error:
+        sources = [mount["Source"] for mount in request["mounts"]]
+        if unreachable := refusals.out_of_reach(str(error.explanation), sources, launch.workspace):
+            raise unreachable from None
+        raise
+
+
+def _start_holder(launch: Launch, stack: Stack, lock: Path) -> str:
+    request = holder_request(launch, stack, _rootless(), lock)
+    with _mounting(launch, request):
         holder = engine.client().containers.create(**request)
         holder.start()
-        record.truncate(0)
-        record.write(str(holder.id))
-        return str(holder.id)
+    return str(holder.id)
 
 
 def _start(request: dict[str, Any]) -> tuple[str, Iterable[bytes]]:
@@ -84,9 +81,12 @@ class RoleContainer:
         with engine.asking("start a role"):
             route = gpu_route(launch, _engine_facts())
             stack = stack_for(launch, with_driver=route == "files")
-            holder = None if launch.isolation == "private" else _holder(launch, stack)
+            holder = None
+            if launch.isolation != "private":
+                holder = holder_for(launch, _is_running, partial(_start_holder, launch, stack))
             request = role_request(launch, stack, _rootless(), route, socket, pid, holder)
-            self._id, output = _start(request)
+            with _mounting(launch, request):
+                self._id, output = _start(request)
         self.image = stack.description
         self._output = threading.Thread(target=_copy_output, args=(output, log), daemon=True)
         self._output.start()

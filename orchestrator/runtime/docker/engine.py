@@ -21,6 +21,15 @@ _PROBE_TIMEOUT = 10
 _SCHEME = "unix://"
 
 
+def _is_podmans_idle_link(socket: Path) -> bool:
+    """The package podman-docker links Docker's socket to that of a service which may not run."""
+    return (
+        socket.is_symlink()
+        and "podman" in str(socket.readlink())
+        and not os.access(socket, os.W_OK)
+    )
+
+
 def address() -> str | None:
     """None only where no engine is installed. The CLI's context is ignored: it may be remote."""
     if chosen := os.environ.get("DOCKER_HOST"):
@@ -28,7 +37,7 @@ def address() -> str | None:
     usual = "/var/run/docker.sock"
     rootless = Path(os.environ.get("XDG_RUNTIME_DIR", "/nonexistent"), "docker.sock")
     for socket in (usual, rootless):
-        if os.path.lexists(socket):
+        if os.path.lexists(socket) and not _is_podmans_idle_link(Path(socket)):
             return f"{_SCHEME}{socket}"
     return f"{_SCHEME}{usual}" if shutil.which("dockerd") else None
 
@@ -70,11 +79,17 @@ def client() -> DockerClient:
     return _connect(_TIMEOUT)
 
 
+def _is_closed_to_us(socket: Path) -> bool:
+    return os.access(socket, os.F_OK) and not os.access(socket, os.W_OK)
+
+
 def probe() -> Engine | None:
-    if address() is None:
+    if (where := address()) is None:
         return None
     try:
         with asking("tell its version"):
             return Engine(version=_connect(_PROBE_TIMEOUT).version()["Version"])
     except Unavailable as error:
-        return Engine(problem=error.reason)
+        socket = Path(where.removeprefix(_SCHEME))
+        denied = not os.environ.get("DOCKER_HOST") and _is_closed_to_us(socket)
+        return Engine(problem=error.reason, denied=denied)

@@ -35,7 +35,7 @@ _BESIDE_PACKAGE = (
 _SITE_CA = "containers/site-ca.crt"
 _LARGEST_CA_BUNDLE = 16 << 20
 _PROXIES = ("http_proxy", "https_proxy", "no_proxy")
-_LAST_LINES = 15
+LAST_LINES = 15
 
 
 @dataclass(frozen=True)
@@ -151,6 +151,6 @@ def build(name: str, settings: Settings, say: Callable[[str], None]) -> str:
                     lines.append(line)
                     say(line)
             if "error" in event:
-                said = "\n  ".join([str(event["error"]).strip(), *lines[-_LAST_LINES:]])
+                said = "\n  ".join([str(event["error"]).strip(), *lines[-LAST_LINES:]])
                 raise Unavailable("image-not-built", f"{reference} was not built: {said}")
         return str(engine.client().images.get(reference).id)

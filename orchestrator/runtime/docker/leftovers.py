@@ -5,9 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
+from orchestrator.runtime import LABEL
 from orchestrator.runtime.docker import engine
-
-LABEL = "orchestrate.workspace"
 
 _TIMEOUT = 6.0
 

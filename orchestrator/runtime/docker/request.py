@@ -8,17 +8,12 @@ from typing import Any, Literal
 
 from docker.types import DeviceRequest, Mount, Ulimit
 
-from orchestrator.runtime.docker.leftovers import LABEL
-from orchestrator.runtime.docker.stack import Stack
+from orchestrator.runtime import LABEL
+from orchestrator.runtime.holder import LOCK, PROGRAM
 from orchestrator.runtime.launch import Launch
-
-SOCKET = "/run/orchestrate/control"
-HOLDER_LOCK = "/run/orchestrate/holder"
+from orchestrator.runtime.stack import SOCKET, Stack
 
 GpuRoute = Literal["cdi", "toolkit", "files"]
-
-# Each actor that uses the holder keeps a shared lock, so the holder leaves with the last of them.
-_HOLD = f"import fcntl; fcntl.flock(open({HOLDER_LOCK!r}), fcntl.LOCK_EX)"
 
 
 def _cdi_names(launch: Launch) -> list[str]:
@@ -47,16 +42,12 @@ def _gpu_requests(launch: Launch, route: GpuRoute) -> list[DeviceRequest]:
 
 
 def _confined(launch: Launch, stack: Stack, rootless: bool, own: dict[str, Path]) -> dict[str, Any]:
-    binds = {target: (str(source), False) for target, source in (stack.mounts | own).items()}
-    binds |= {mount.target: (mount.source, mount.writable) for mount in launch.mounts}
-    environment = {"HOME": "/tmp"} | launch.environment()
-    for name, path in stack.paths.items():
-        environment[name] = os.pathsep.join(filter(None, [environment.get(name), *path]))
+    binds = stack.binds(launch, own)
     return {
         "image": stack.image,
         "entrypoint": [stack.python],
         "working_dir": "/",
-        "environment": environment,
+        "environment": stack.environment(launch),
         "labels": {LABEL: str(launch.workspace)},
         # A rootless engine maps its containers' root to this user.
         "user": "0:0" if rootless else f"{os.getuid()}:{os.getgid()}",
@@ -78,8 +69,8 @@ def _confined(launch: Launch, stack: Stack, rootless: bool, own: dict[str, Path]
 
 
 def holder_request(launch: Launch, stack: Stack, rootless: bool, lock: Path) -> dict[str, Any]:
-    request = _confined(launch, stack, rootless, {HOLDER_LOCK: lock})
-    return request | {"command": ["-S", "-c", _HOLD], "ipc_mode": "shareable"}
+    request = _confined(launch, stack, rootless, {LOCK: lock})
+    return request | {"command": list(PROGRAM), "ipc_mode": "shareable"}
 
 
 def role_request(

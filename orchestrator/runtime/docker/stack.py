@@ -1,42 +1,19 @@
-"""The software in a role's container: the node's own, or a named image's."""
+"""The engine's image for a role: an empty one, or the one that the scenario names."""
 
 import io
-import json
 import os
-import shutil
-import sys
 import tarfile
-import tempfile
-from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
-from uuid import uuid4
 
 from docker.errors import ImageNotFound
 
 from orchestrator.errors import Unavailable
-from orchestrator.runtime import libraries
+from orchestrator.runtime import images
 from orchestrator.runtime.docker import engine
 from orchestrator.runtime.launch import Launch
+from orchestrator.runtime.stack import Stack, named, nodes_own
 
 EMPTY_IMAGE = "orchestrate-empty:1"
-CODE = "/opt/orchestrate/code"
-DRIVER = "/opt/orchestrate/driver"
-EGL_VENDOR = "/opt/orchestrate/egl-vendor.json"
-
-_SYSTEM = ("/usr", "/lib", "/lib64", "/bin", "/etc/alternatives")
-_VENDOR_FILES = {"verbs": "/etc/libibverbs.d", "egl": "/etc/glvnd"}
-
-
-@dataclass(frozen=True)
-class Stack:
-    image: str
-    python: str
-    mounts: dict[str, Path]
-    """Read-only, by their place in the container."""
-    paths: dict[str, list[str]]
-    """Search paths, by variable. They come after any that the scenario sets."""
-    description: str | None = None
 
 
 def _empty_image() -> str:
@@ -46,88 +23,34 @@ def _empty_image() -> str:
     except ImageNotFound:
         archive = io.BytesIO()
         tarfile.open(fileobj=archive, mode="w").close()
-        repository, tag = EMPTY_IMAGE.split(":")
-        api.import_image_from_data(archive.getvalue(), repository=repository, tag=tag)
+        # The tag is in the name, since Podman's service ignores one that is given apart.
+        api.import_image_from_data(archive.getvalue(), repository=EMPTY_IMAGE)
     return EMPTY_IMAGE
 
 
-def _code(launch: Launch) -> list[Path]:
-    specs = filter(None, map(find_spec, sorted({"orchestrator", launch.package})))
-    return [Path(next(iter(s.submodule_search_locations or [str(s.origin)]))) for s in specs]
-
-
-def _outermost(folders: list[Path]) -> list[Path]:
-    there = {folder for folder in folders if folder.exists() and folder != Path("/")}
-    return sorted(folder for folder in there if there.isdisjoint(folder.parents))
-
-
-def _nodes_own(launch: Launch) -> Stack:
-    python = Path(sys.executable).resolve()
-    entries = (Path(entry).absolute() for entry in sys.path if entry)
-    # Not every entry: one may be the user's home, or the checkout.
-    sites = [entry for entry in dict.fromkeys(entries) if any(entry.glob("*.dist-info"))]
-    folders = [
-        *map(Path, _SYSTEM),
-        *(Path(path) for name, path in _VENDOR_FILES.items() if name in launch.software),
-        libraries.LOADER_CACHE,
-        *libraries.cached_folders(),
-        *libraries.search_path(),
-        python,
-        Path(sys.base_prefix),
-        Path(sys.base_prefix).resolve(),
-        *sites,
-    ]
-    mounts = {str(folder): folder for folder in _outermost(folders)}
-    mounts |= {f"{CODE}/{code.name}": code for code in _code(launch)}
-    paths = {
-        "PYTHONPATH": [CODE, *map(str, sites)],
-        "LD_LIBRARY_PATH": [str(folder) for folder in libraries.search_path()],
-    }
-    return Stack(_empty_image(), str(python), mounts, paths)
-
-
-def _copy_of_code(launch: Launch) -> Path:
-    """In the workspace, which the engine can see even when we are in a container ourselves."""
-    copy = launch.workspace / f"code-{launch.package}"
-    if not copy.exists():
-        draft = Path(tempfile.mkdtemp(dir=launch.workspace))
-        for code in _code(launch):
-            (shutil.copytree if code.is_dir() else shutil.copy)(code, draft / code.name)
-        try:
-            draft.rename(copy)
-        except OSError:  # Another device's actor was quicker.
-            shutil.rmtree(draft)
-    return copy
-
-
-def _egl_vendor_file(launch: Launch) -> Path:
-    """Tells the image's EGL loader of the driver."""
-    icd = {"file_format_version": "1.0.0", "ICD": {"library_path": launch.driver.egl_library}}
-    file = launch.workspace / f"{uuid4().hex}.json"
-    file.write_text(json.dumps(icd))
-    return file
+def _load(archive: Path) -> str:
+    with archive.open("rb") as file:
+        return str(engine.client().images.load(file)[0].id)
 
 
 def _named(launch: Launch, image: str, with_driver: bool) -> Stack:
+    reference = image
+    if images.format_of(image) == "archive":
+        archive = images.file_of(image, launch.workspace)
+        reference = images.once(launch.workspace / "docker.image", lambda: _load(archive))
     try:
-        found = engine.client().api.inspect_image(image)
+        found = engine.client().api.inspect_image(reference)
     except ImageNotFound:
         advice = "Build it with `orchestrate image build`, or pull it."
         raise Unavailable("image-missing", f"there is no image {image}. {advice}") from None
     own = dict(entry.partition("=")[::2] for entry in (found["Config"] or {}).get("Env") or ())
-    mounts = {CODE: _copy_of_code(launch)}
-    paths = {"PYTHONPATH": [CODE]}
-    if with_driver and (patterns := launch.driver.libraries):
-        mounts |= {f"{DRIVER}/{library.name}": library for library in libraries.of_driver(patterns)}
-        paths["LD_LIBRARY_PATH"] = [DRIVER]
-        if "egl" in launch.software and launch.driver.egl_library:
-            mounts[EGL_VENDOR] = _egl_vendor_file(launch)
-            paths["__EGL_VENDOR_LIBRARY_FILENAMES"] = [EGL_VENDOR]
-    for name, path in paths.items():
+    stack = named(launch, found["Id"], f"{image} ({found['Id'][:19]})", with_driver)
+    for name, path in stack.paths.items():
         path += filter(None, own.get(name, "").split(os.pathsep))
-    return Stack(found["Id"], "python3", mounts, paths, f"{image} ({found['Id'][:19]})")
+    return stack
 
 
 def stack_for(launch: Launch, with_driver: bool) -> Stack:
-    """Whatever code a named image holds, the role runs this orchestrator's."""
-    return _named(launch, launch.image, with_driver) if launch.image else _nodes_own(launch)
+    if launch.image:
+        return _named(launch, launch.image, with_driver)
+    return nodes_own(launch, _empty_image())
