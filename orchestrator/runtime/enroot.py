@@ -89,6 +89,15 @@ def _fstab(launch: Launch, request: command.Request, own_namespaces: bool) -> li
     return lines + [_bind(source, target, rw) for target, (source, rw) in request.binds.items()]
 
 
+def _make_mount_points(root: Path, request: command.Request) -> None:
+    """Those that Enroot makes have no permissions, and could not be removed with the workspace."""
+    folders = (target for target, (source, _) in request.binds.items() if Path(source).is_dir())
+    root = root.resolve()
+    for folder in ("/dev", "/proc", "/sys", "/tmp", *folders):
+        if (place := (root / folder.lstrip("/")).resolve()).is_relative_to(root):
+            place.mkdir(parents=True, exist_ok=True)
+
+
 def start(launch: Launch, socket: Path, pid: int, log: Path) -> command.RoleCommand:
     program, stack = command.program("enroot"), _stack(launch)
     kinds = ["ipc", "pid"] + ["net"] * (not launch.host_network)
@@ -99,13 +108,14 @@ def start(launch: Launch, socket: Path, pid: int, log: Path) -> command.RoleComm
     fstab, configuration = request.folder / "fstab", request.folder / "enroot.sh"
     fstab.write_text("\n".join([*_fstab(launch, request, own_namespaces), ""]))
     configuration.write_text(_CONFIGURATION)
-    (request.folder / "root").mkdir()
+    containers = launch.workspace if launch.image else request.folder
+    _make_mount_points(containers / stack.image, request)
     arguments = [
         *(*prefix, program, "start", "--conf", str(configuration)),
         *(f"--{kind}" for kind in kinds if own_namespaces),
         *(("--env", f"LD_LIBRARY_PATH={request.library_path}") if request.library_path else ()),
         *(stack.image, *request.command),
     ]
-    settings = environment(launch.workspace, launch.workspace if launch.image else request.folder)
+    settings = environment(launch.workspace, containers)
     settings["ORCHESTRATE_FSTAB"] = str(fstab)
     return command.RoleCommand(request, arguments, settings, log)

@@ -4,6 +4,7 @@ import json
 import os
 import pwd
 import signal
+import time
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -19,6 +20,7 @@ from orchestrator.runtime.stack import Stack, named, nodes_own
 
 _OWN_STORE, _USERS_STORE = "podman", "podman.used"
 """What a workspace holds once it has had containers in that store."""
+_MOST_ROUNDS = 100
 _CONFINED = (
     *("--rm", "--pull=never", "--read-only", "--cap-drop=ALL", "--workdir=/", "--ulimit=host"),
     *("--security-opt=no-new-privileges", "--security-opt=label=disable", "--log-driver=none"),
@@ -166,12 +168,23 @@ def _remove_all(store: Store, workspace: Path) -> int:
     return len(left)
 
 
-def _end_pause_process(store: Path) -> None:
-    """It keeps the user namespace of a run's own store, and would never end."""
-    for record in store.glob("**/pause.pid"):
-        with suppress(OSError, ValueError):
-            os.kill(int(record.read_text()), signal.SIGKILL)
-        record.unlink()
+def _end_helpers(store: Path) -> None:
+    """The pause process would never end, and a late clean-up would make the store anew."""
+    mark = b"XDG_RUNTIME_DIR=" + bytes(store)
+    for _ in range(_MOST_ROUNDS):
+        found = False
+        for process in Path("/proc").glob("[0-9]*"):
+            with suppress(OSError):
+                if mark in (process / "environ").read_bytes().split(b"\0"):
+                    os.kill(int(process.name), signal.SIGKILL)
+                    found = True
+        for record in store.glob("*/**/pause.pid"):  # It may have cleared its environment.
+            with suppress(OSError, ValueError):
+                os.kill(int(record.read_text()), signal.SIGKILL)
+            record.unlink()
+        if not found:
+            return
+        time.sleep(0.01)
 
 
 def sweep(name: str) -> int:
@@ -180,11 +193,18 @@ def sweep(name: str) -> int:
         try:
             count += _remove_all(_own_store(workspace), workspace)
         finally:
-            _end_pause_process(workspace / _OWN_STORE)
+            _end_helpers(workspace / _OWN_STORE)
     if (workspace / _USERS_STORE).exists() or (probe() and not workspace.exists()):
         count += _remove_all(users_store(workspace), workspace)
     return count
 
 
 def workspaces() -> set[str]:
-    return set(users_store().labelled(LABEL, f'index .Labels "{LABEL}"')) if probe() else set()
+    if not probe():
+        return set()
+    parent = Path(os.environ.get("ORCHESTRATE_TMPDIR") or "/tmp").absolute()
+    folders = (each for each in parent.glob("orchestrate-*") if os.access(each, os.X_OK))
+    found = {str(folder) for folder in folders if (folder / _OWN_STORE).exists()}
+    with suppress(Unavailable):
+        found.update(users_store().labelled(LABEL, f'index .Labels "{LABEL}"'))
+    return found

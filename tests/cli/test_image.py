@@ -23,6 +23,9 @@ def no_engine(tmp_path):
         (["--prefix", "Upper"], "lower-case"),
         (["--prefix", "name:1"], "tag apart"),
         (["--build-arg", "NAME"], "NAME=VALUE"),
+        (["--format", "iso"], "squashfs"),
+        (["--out", "images"], "needs that too"),
+        (["--format", "SIF", "--out", "README.md"], "cannot be the folder"),
         (["--ca-bundle", "absent.pem"], "absent.pem cannot be read"),
     ],
 )
@@ -53,3 +56,9 @@ def test_a_step_that_fails_exits_3_with_the_engines_words_and_leaves_no_image():
     assert f"{name}-rdma:" in done.stderr
     assert "/bin/sh" in done.stderr
     assert not api.images(f"{name}-rdma")
+
+
+def test_a_format_whose_program_is_missing_is_said_before_the_build(no_engine, tmp_path):
+    arguments = ("--format", "sif", "--out", tmp_path)
+    done = orchestrate("image", "build", *arguments, env=no_engine | {"PATH": tmp_path})
+    assert (done.returncode, done.stderr) == (3, "apptainer is not on the PATH\n")

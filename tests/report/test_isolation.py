@@ -60,3 +60,10 @@ def test_only_bytes_that_arrived_count_as_working(private, outcome, use):
 
 def test_nothing_is_advised_when_nothing_worked():
     assert row_of({"refusal": "NO"}, status="error").use is None
+
+
+def test_each_isolation_has_every_runtimes_flags_and_says_whose_shared_memory_it_is():
+    recipes = {each.isolation: each for each in table(fleet.isolation_run()).recipes}
+    assert all(all(each.flags.values()) for each in recipes.values())
+    assert [each.shm for each in recipes.values()][:2] == ["one each", "in common"]
+    assert "--bind /dev/shm" in recipes["shared-ipc"].flags["apptainer exec"]
