@@ -58,7 +58,8 @@ def users_store(workspace: Path | None = None) -> Store:
     left_out = ("RAY_", WORKSPACE_VARIABLE, "CONTAINER_HOST", "CONTAINER_CONNECTION")
     environment = {k: v for k, v in os.environ.items() if not k.startswith(left_out)}
     if workspace and Path(environment.get("HOME", "/")).is_relative_to(workspace):  # Ray's.
-        environment["HOME"] = pwd.getpwuid(os.getuid()).pw_dir
+        with suppress(KeyError):
+            environment["HOME"] = pwd.getpwuid(os.getuid()).pw_dir
     # Ray's processes are given this, and Podman refuses to run if it names no file.
     if not os.path.exists(f"{environment.get('DOCKER_CONFIG')}/config.json"):  # noqa: PTH110
         environment.pop("DOCKER_CONFIG", None)
@@ -180,7 +181,9 @@ def _end_helpers(store: Path) -> None:
                     found = True
         for record in store.glob("*/**/pause.pid"):  # It may have cleared its environment.
             with suppress(OSError, ValueError):
-                os.kill(int(record.read_text()), signal.SIGKILL)
+                pause = int(record.read_text())
+                if Path(f"/proc/{pause}/comm").read_text().startswith(("podman", "catatonit")):
+                    os.kill(pause, signal.SIGKILL)
             record.unlink()
         if not found:
             return

@@ -197,3 +197,26 @@ def test_where_user_namespaces_are_off_auto_gives_processes_and_a_named_runtime_
     assert "so roles run as processes" in said
     assert "ok any: ready" in said
     assert "NEEDED pod: apptainer does not work" in said
+
+
+def test_image_build_uses_podman_where_docker_is_closed_and_writes_each_format(user, folder):
+    """The base's shell does nothing, so each step is quick. `test_images` builds in earnest."""
+    require_programs("gcc", "mksquashfs")
+    (folder / "base/bin").mkdir(parents=True)
+    shell = ["gcc", "-static", "-xc", "-", "-o", folder / "base/bin/sh"]
+    subprocess.run(shell, input=b"int main(void) { return 0; }", check=True)
+    base = shutil.make_archive(folder / "base", "tar", folder / "base")
+    prefix = user.prefix("podman", "apptainer")
+    subprocess.run([*prefix, "podman", "import", "--quiet", base, "base"], check=True)
+    options = ["--base", "localhost/base", "--tag", "t", "--network", "host", "--out", folder]
+    formats = [f"--format={each}" for each in export.SUFFIXES]
+    done = orchestrate("image", "build", "rdma", *options, *formats, prefix=prefix)
+    assert done.returncode == 0, done.stderr
+    built, sif, squashfs, archive = done.stdout.splitlines()
+    assert (built.split()[0], sif) == ("orchestrate-rdma:t", f"{folder}/orchestrate-rdma-t.sif")
+    assert b"SIF_MAGIC" in Path(sif).read_bytes()[:64]
+    variables = subprocess.check_output(["unsquashfs", "-cat", squashfs, "etc/environment"])
+    assert b"PATH=/opt/" in variables
+    with tarfile.open(archive) as saved:
+        (manifest,) = json.load(saved.extractfile("manifest.json"))
+    assert manifest["RepoTags"] == ["localhost/orchestrate-rdma:t"]

@@ -68,9 +68,11 @@ class User:
         }
         needed = [ROOT, Path(sys.prefix), Path(sys.base_prefix), apptainer_folder().parent]
         self._set_up = list(_opened(needed, self.folder("stage")))
+        # A mount over a single file would go if anyone replaced that file meanwhile.
+        (own := home / "etc").mkdir(mode=0o755)
         for name, line in accounts.items():
-            (home / name).write_text(f"{Path('/etc', name).read_text()}{line}\n")
-            self._set_up.append(("mount", "--bind", home / name, f"/etc/{name}"))
+            (own / name).write_text(f"{Path('/etc', name).read_text()}{line}\n")
+        self._set_up.append(("mount", "-t", "overlay", "-o", f"lowerdir={own}:/etc", "etc", "/etc"))
         self._set_up.append(("mount", "-t", "tmpfs", "-o", "mode=1777", "shm", "/dev/shm"))
 
     def folder(self, name):

@@ -65,6 +65,7 @@ async function nodeView(run, node) {
       ["Labels", labelText(node)], ["GPUs", distinct(gpusOf(node).map((d) => d.model))],
       ...Object.entries(node.system).map(([name, value]) => [name, orMissing(value)]),
       ["Container engine", node.engine?.problem ?? node.engine?.version],
+      ...Object.entries(node.runtimes ?? {}).map(([name, found]) => [`Runtime ${name}`, found.problem ?? found.version]),
       ...Object.entries(node.lacks).map(([name, what]) => [`Lacks ${name}`, what]),
     ]),
     trendCharts(run, node.name),
