@@ -52,7 +52,7 @@ _POD = f"{_JOINED} --pid=container:FIRST"
 _HOSTS = "--ipc=host --pid=host"
 _ONE_SHELL = "both in one shell of: unshare -c --ipc"
 _ONE_POD = f"{_ONE_SHELL} --pid --fork --mount-proc"
-_SHM = "--bind /dev/shm"
+_SHM = "without --contain, which makes /dev/shm private"
 RECIPES = (
     Recipe(
         "private",
@@ -71,7 +71,7 @@ RECIPES = (
         kubernetes="two containers in one Pod",
         shm="in common",
         podman=_JOINED,
-        apptainer=f"{_ONE_SHELL}; each: --contain --pid {_SHM}",
+        apptainer=f"{_ONE_SHELL}; each: --pid, {_SHM}",
         enroot=f"{_ONE_SHELL}; each: --pid (after 4.1.2)",
     ),
     Recipe(
@@ -81,7 +81,7 @@ RECIPES = (
         kubernetes="one Pod with shareProcessNamespace: true",
         shm="in common",
         podman=_POD,
-        apptainer=f"{_ONE_POD}; each: --contain {_SHM}",
+        apptainer=f"{_ONE_POD}; each: {_SHM}",
         enroot=f"{_ONE_POD}; each: no flags",
     ),
     Recipe(

@@ -77,7 +77,10 @@ def start(launch: Launch, socket: Path, pid: int, log: Path) -> command.RoleComm
     joined = command.in_namespaces(launch)
     request = command.request_for(launch, stack, socket, pid)
     binds = {file: (file, True) for file in request.devices}
-    binds |= {"/dev/shm": (str(command.shared_memory(launch)), True)} if joined else {}
+    if joined:
+        shared = str(command.shared_memory(launch))
+        # Apptainer would skip a bind from one place in /dev to another, such as a workspace there.
+        binds["/dev/shm"] = ("/proc/self/root" * shared.startswith("/dev") + shared, True)
     arguments = [
         *(*joined, program, "--silent", "exec", *_CONFINED, _NOT_MOUNTED),
         *_OWN_NAMESPACES.get(launch.isolation, ()),

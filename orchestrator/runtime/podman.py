@@ -3,8 +3,10 @@
 import json
 import os
 import pwd
+import resource
 import signal
 import time
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
@@ -18,11 +20,18 @@ from orchestrator.runtime import LABEL, command, holder, images, refusals
 from orchestrator.runtime.launch import Launch
 from orchestrator.runtime.stack import Stack, named, nodes_own
 
-_OWN_STORE, _USERS_STORE = "podman", "podman.used"
+_STORES = _OWN_STORE, _USERS_STORE = "podman", "podman.used"
 """What a workspace holds once it has had containers in that store."""
-_MOST_ROUNDS = 100
+_MOST_ROUNDS, _MOST_REMOVALS = 100, 5
+_REMOVE = ("rm", "--force", "--time=0", "--depend", "--ignore")
 _CONFINED = (
-    *("--rm", "--pull=never", "--read-only", "--cap-drop=ALL", "--workdir=/", "--ulimit=host"),
+    *(
+        "--rm",
+        "--pull=never",
+        "--read-only",
+        "--cap-drop=ALL",
+        "--workdir=/",
+    ),
     *("--security-opt=no-new-privileges", "--security-opt=label=disable", "--log-driver=none"),
     *("--no-healthcheck", "--http-proxy=false", "--image-volume=ignore", "--sdnotify=ignore"),
     "--user=0:0",  # Without root, a container's root is the user.
@@ -39,10 +48,6 @@ class Store(NamedTuple):
     def ask(self, what: str, *arguments: str | Path, timeout: float = command.TIMEOUT) -> str:
         call = [*self.program, *arguments]
         return command.ask(f"Podman could not {what}", call, self.environment, timeout)
-
-    def labelled(self, label: str, field: str) -> list[str]:
-        listing = ("ps", "--all", f"--filter=label={label}", f"--format={{{{{field}}}}}")
-        return self.ask("list containers", *listing).splitlines()
 
     def image_id(self, name: str) -> str | None:
         try:
@@ -110,6 +115,16 @@ def _stack(launch: Launch) -> tuple[Store, Stack]:
     return store, named(launch, found, f"{image} (sha256:{found[:12]})")
 
 
+def _own_limits() -> Iterator[str]:
+    """For root Podman would raise them, which fails where root lacks that capability."""
+    if not os.getuid():
+        most_pids = int(Path("/proc/sys/kernel/pid_max").read_text())  # Podman's own limit.
+        files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+        processes = resource.getrlimit(resource.RLIMIT_NPROC)[1]
+        yield f"--ulimit=nofile={files}"
+        yield f"--ulimit=nproc={processes if 0 <= processes < most_pids else most_pids}"
+
+
 def _run(
     launch: Launch, stack: Stack, binds: dict[str, tuple[str, bool]], folder: Path, *options: str
 ) -> list[str]:
@@ -117,7 +132,7 @@ def _run(
     (empty := folder / "root").mkdir(parents=True)
     libraries = "" if launch.image else os.pathsep.join(stack.paths["LD_LIBRARY_PATH"])
     return [
-        *("run", *_CONFINED, f"--label={LABEL}={launch.workspace}", *options),
+        *("run", *_CONFINED, *_own_limits(), f"--label={LABEL}={launch.workspace}", *options),
         f"--entrypoint={json.dumps([stack.python])}",
         f"--env={WORKSPACE_VARIABLE}={launch.workspace}",
         *([f"--env=LD_LIBRARY_PATH={libraries}"] if libraries else []),
@@ -164,9 +179,21 @@ def start(launch: Launch, socket: Path, pid: int, log: Path) -> command.RoleComm
 
 
 def _remove_all(store: Store, workspace: Path) -> int:
-    if left := store.labelled(f"{LABEL}={workspace}", ".ID"):
-        store.ask("remove containers", "rm", "--force", "--time=0", "--depend", "--ignore", *left)
-    return len(left)
+    listing = ("ps", "--all", "--format={{.ID}} {{.Pid}}", f"--filter=label={LABEL}={workspace}")
+    found = dict(map(str.split, store.ask("list containers", *listing).splitlines()))
+    # If a container's monitor was killed, a removal only notes that it has stopped, and fails.
+    for tries_left in reversed(range(_MOST_REMOVALS if found else 0)):
+        try:
+            store.ask("remove containers", *_REMOVE, *found)
+            break
+        except Unavailable:
+            if not tries_left:
+                raise
+        # An agent inherits those that it kills, and Podman would now wait 5 s for each zombie.
+        for pid in [*filter(None, map(int, found.values()))] * 2:  # The holder ends last.
+            with suppress(ChildProcessError):
+                os.waitpid(pid, os.WNOHANG)
+    return len(found)
 
 
 def _end_helpers(store: Path) -> None:
@@ -197,17 +224,12 @@ def sweep(name: str) -> int:
             count += _remove_all(_own_store(workspace), workspace)
         finally:
             _end_helpers(workspace / _OWN_STORE)
-    if (workspace / _USERS_STORE).exists() or (probe() and not workspace.exists()):
+    if (workspace / _USERS_STORE).exists():
         count += _remove_all(users_store(workspace), workspace)
     return count
 
 
 def workspaces() -> set[str]:
-    if not probe():
-        return set()
     parent = Path(os.environ.get("ORCHESTRATE_TMPDIR") or "/tmp").absolute()
-    folders = (each for each in parent.glob("orchestrate-*") if os.access(each, os.X_OK))
-    found = {str(folder) for folder in folders if (folder / _OWN_STORE).exists()}
-    with suppress(Unavailable):
-        found.update(users_store().labelled(LABEL, f'index .Labels "{LABEL}"'))
-    return found
+    marks = (each / name for each in parent.glob("orchestrate-*") for name in _STORES)
+    return {str(mark.parent) for mark in marks if os.access(mark, os.F_OK)}

@@ -66,4 +66,4 @@ def test_each_isolation_has_every_runtimes_flags_and_says_whose_shared_memory_it
     recipes = {each.isolation: each for each in table(fleet.isolation_run()).recipes}
     assert all(all(each.flags.values()) for each in recipes.values())
     assert [each.shm for each in recipes.values()][:2] == ["one each", "in common"]
-    assert "--bind /dev/shm" in recipes["shared-ipc"].flags["apptainer exec"]
+    assert "without --contain" in recipes["shared-ipc"].flags["apptainer exec"]

@@ -14,6 +14,7 @@ import pytest
 
 from orchestrator.runtime import export
 from orchestrator.runtime.docker import engine
+from tests.support.bench import bench
 from tests.support.command import COMMAND, orchestrate, run, wait_until, write_scenario
 from tests.support.fake_cuda import fake_cuda
 from tests.support.ordinary_user import ENROOT, apptainer_folder, ordinary_user
@@ -90,9 +91,17 @@ def test_a_kill_in_the_middle_of_a_transfer_leaves_nothing(user, folder, runtime
     assert str(user.tmp) not in Path("/proc/self/mounts").read_text()
 
 
-def facts(user, runtime, settings, *tests, first=()):
+def test_roots_podman_leaves_no_mount(user, folder):
+    scenario = {"name": "root", "container": {"runtime": "podman"}, "tests": SMALL}
+    where = {"ORCHESTRATE_TMPDIR": user.tmp}
+    done = orchestrate("doctor", write_scenario(folder, scenario), env=where)
+    assert "which started a role" in done.stdout
+    assert wait_until(lambda: not list(user.tmp.iterdir()), 30)
+
+
+def facts(user, runtime, settings, *tests, **how):
     program = [sys.executable, "-m", "tests.support.role_facts", runtime]
-    command = [*user.prefix(runtime, first=first), *program, *map(json.dumps, (settings, *tests))]
+    command = [*user.prefix(runtime, **how), *program, *map(json.dumps, (settings, *tests))]
     found = json.loads(subprocess.check_output(command))
     for test in found["tests"]:
         assert (test["case"]["status"], test["case"]["runtime"]) == ("pass", runtime), test["case"]
@@ -127,6 +136,14 @@ def test_roles_have_just_what_the_scenario_says_and_its_text_stays_text(user, fo
             assert str(user.home) not in role["read_only"]
             assert (DEVICE[1:] in role["devices"], DEVICE in role["no_devices"]) == (True, False)
             assert len(role["devices"]) < 10 < len(host["devices"])
+
+
+def test_apptainer_shares_dev_shm_also_when_the_workspace_is_in_it(user):
+    _, (seen,) = facts(
+        user, "apptainer", {}, {"isolation": "pod"}, env={"ORCHESTRATE_TMPDIR": "/dev/shm"}
+    )
+    one, other = seen["roles"]
+    assert one["shm"] == other["shm"]
 
 
 @pytest.fixture(scope="module")
@@ -167,6 +184,13 @@ def test_each_format_that_is_written_runs_with_its_own_variables(user, image, ru
     paths = [role["environment"]["PYTHONPATH"] for role in seen["roles"]]
     assert paths == ["/opt/orchestrate/code:/own"] * 2
     assert not list(user.tmp.iterdir())
+
+
+def test_docker_loads_an_archive(image):
+    _, files, mounts = image
+    with bench(image=str(files / "role.tar"), mounts=mounts) as opened:
+        case = opened.one(**SMALL)
+    assert (case.status, case.runtime) == ("pass", "docker"), case.reason
 
 
 def test_a_node_with_apptainer_is_sent_the_image_that_the_controllers_docker_has(tmp_path, image):
