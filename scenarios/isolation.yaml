@@ -1,7 +1,7 @@
 # yaml-language-server: $schema=scenario.schema.json
 #
 # What must two containers share for each mechanism to work? The run ends with the table, and with
-# the `docker run` flags and Kubernetes fields for each isolation.
+# each runtime's flags and the Kubernetes fields for each isolation.
 #
 # The refusals that are expected here are those of NVIDIA's driver 580. A case that works where a
 # refusal is expected fails, so a nightly run notices when isolation stops isolating.

@@ -42,8 +42,11 @@ def _isolation(results: Results) -> None:
         rows = ([r.mechanism, *(r.cells[i].label for i in table.isolations)] for r in table.rows)
         columns(["mechanism", *table.isolations], rows)
         line()
-        recipes = ([each.isolation, each.docker, each.kubernetes] for each in table.recipes)
-        columns(["isolation", "docker run", "Kubernetes"], recipes)
+        shared = ([each.isolation, each.shared, each.shm] for each in table.recipes)
+        columns(["isolation", "in common", "/dev/shm"], shared)
+        line()
+        flags = ([each.isolation, *how] for each in table.recipes for how in each.flags.items())
+        columns(["isolation", "with", "flags"], flags)
 
 
 def _not_passed(results: Results) -> None:

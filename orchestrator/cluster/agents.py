@@ -10,10 +10,11 @@ from typing import TypeVar
 from orchestrator.cluster.client import AGENT, AgentClient
 from orchestrator.cluster.connection import Connection, end_agents
 from orchestrator.cluster.connections import Connections
-from orchestrator.cluster.images import send_image
+from orchestrator.cluster.images import provide_image
 from orchestrator.cluster.launchers.launcher import Launcher
 from orchestrator.cluster.logs import NodeLogs
 from orchestrator.cluster.parallel import begin_each, gather
+from orchestrator.cluster.runtimes import try_runtimes
 from orchestrator.errors import Unavailable
 from orchestrator.inventory.records import Node, Problem
 from orchestrator.scenario.hosts import LOCALHOST
@@ -91,14 +92,13 @@ class Agents:
         if discover:
             agent.discover()
             log.info("%s: its hardware is known", host)
+            try_runtimes(agent, self.scenario)
         return agent
 
     def prepare(self, host: str, *, ray: bool, workspace: str = "") -> AgentClient:
         """Makes the host ready for roles."""
         agent = self.start(host, discover=True, ray=ray, workspace=workspace)
-        container = self.scenario.container
-        if container.image and container.runtime in ("auto", "docker") and host != LOCALHOST:
-            send_image(host, agent, container.image, self._say)
+        provide_image(host, agent, self.scenario, self._say)
         return agent
 
     def _bootstrap(self, host: str, agent: list[str]) -> Connection:

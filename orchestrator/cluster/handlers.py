@@ -93,6 +93,10 @@ class Handlers:
                 return self._take_image(payload)
             case "clean":
                 return remove_leftovers()
+            case "containers":
+                from orchestrator.cluster.container_handlers import handle
+
+                return handle(self._folder, request, payload)
         raise ValueError(f"unknown request {request['request']}")
 
     def send_logs(self) -> None:

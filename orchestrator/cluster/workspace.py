@@ -80,7 +80,7 @@ def remove_leftovers() -> Message:
     """Removes what runs left when even their agents were killed. A live agent's is left alone."""
     from orchestrator.runtime import probe, sweep, workspaces
 
-    problems = [engine.problem for engine in probe().values() if engine.problem]
+    problems = [each.problem for each in probe().values() if each.problem and not each.denied]
     labelled = set(map(Path, workspaces()))
     known = labelled.union(parent().glob(f"{PREFIX}*"))
     abandoned = [path for path in known if is_abandoned(path)]

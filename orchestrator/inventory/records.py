@@ -231,6 +231,10 @@ class Engine(Record):
 
     version: str | None = None
     problem: str | None = None
+    denied: bool = False
+    """The problem is only that this user may not use it."""
+    lacks: dict[str, str] = {}
+    """For each isolation that it cannot give here, why."""
 
 
 def gpu_name(index: int | None, qualifier: str | None) -> str:

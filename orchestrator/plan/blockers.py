@@ -132,13 +132,5 @@ def no_peer_path(*ends: End) -> Blocker:
 
 def of_engine(container: Container, node: Node, asked: Isolation | None) -> Blocker | None:
     """Why the runtime that the case would get cannot start its roles on this node."""
-    chosen = runtime.choose(container, asked, node)
-    engine = node.runtime(chosen.name)
-    if engine and engine.problem:
-        return Blocker("error", "engine-unavailable", f"{node.name}: {engine.problem}")
-    if node.problem or chosen.is_on(node):
-        return None
-    wish = f"isolation {asked}" if asked else f"runtime {chosen.name}"
-    wish = f"the image {container.image}" if container.image else wish
-    reason = f"{wish} needs {chosen.name.capitalize()}, and {node.name} has none"
-    return Blocker("error", "engine-unavailable", reason)
+    found = runtime.why_not(container, asked, node)
+    return Blocker("error", *found) if found else None

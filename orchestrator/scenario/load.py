@@ -71,6 +71,8 @@ class _Reader:
         scenario, wrong = self.salvage(Scenario, typed, ())
         if scenario.container.image and scenario.container.runtime == "process":
             self.complaints.add(("container", "image"), "the process runtime cannot use an image")
+        elif unreadable := scenario.container.unreadable_image():
+            self.complaints.add(("container", "image"), unreadable)
         hosts = self.hosts(scenario) if "nodes" in scenario.model_fields_set else None
         if scenario.topology and "nodes" not in wrong:
             for where, message in broken_topology(scenario.topology, Setting(scenario, hosts)):
