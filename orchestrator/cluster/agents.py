@@ -44,7 +44,7 @@ class Agents:
             connections.start_forwarders(launcher, len(self._remote))
             from orchestrator.cluster.installer import Installer
 
-            self._installer = Installer(self.scenario, launcher.pythons(), say)
+            self._installer = Installer(launcher, say)
 
     @property
     def healthy(self) -> list[str]:
@@ -106,14 +106,7 @@ class Agents:
         connection = self._connections.open(host, self._installer.command)
         self.logs.connections[host] = connection
         connection.receive(LAUNCH_TIME)
-        try:
-            greeting = connection.receive(self._launcher.timeout)
-        except Unavailable as error:
-            code = self._launcher.hung_code if error.code == "node-hung" else error.code
-            reason = f"Python did not start after the login: {error.reason}"
-            raise Unavailable(code, reason) from error
-        log.debug("%s: its Python is %s", host, greeting)
-        self._installer.install(host, connection, greeting, agent)
+        self._installer.install(host, connection, agent)
         return connection
 
     def controller_address(self) -> str:

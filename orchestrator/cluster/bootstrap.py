@@ -1,4 +1,4 @@
-"""The first program on a node: it installs the layers that are missing, and becomes the agent.
+"""The first Python program on a node: it installs the missing layers, and becomes the agent.
 
 The controller sends it as text, so it uses the standard library and the modules in `SENT` alone.
 """
@@ -43,7 +43,16 @@ INHERITED = frozenset(
 INHERITED_FAMILIES = ("ORCHESTRATE_", "CUDA_", "NVIDIA_", "ZE_", "ZES_", "__EGL_", "RDMAV_", "IBV_")
 """All that an agent takes from the login: where drivers are, and which devices are ours."""
 
+CXX_LIBRARIES = "lib/c++"
+"""The folder of a bundle's interpreter that holds libstdc++ and libgcc, and nothing else."""
+
 TRIAL_TIME = 120.0
+TRIAL = """
+import os, numpy, pydantic_core, ray
+from ray._private.services import RAYLET_EXECUTABLE
+os.execv(RAYLET_EXECUTABLE, [RAYLET_EXECUTABLE, "--version"])
+"""
+"""A conda Python brings a libstdc++ for its modules, so only a server shows if the node has one."""
 
 
 class Parts(io.RawIOBase):
@@ -126,36 +135,53 @@ def _assemble(target: Path, layers: list[Path], env: dict[str, str]) -> None:
         packages = next(draft.glob("lib/python*/site-packages"))
         for layer in layers:
             shutil.copytree(layer, packages, copy_function=_link, dirs_exist_ok=True)
-        trial = subprocess.run(
-            [draft / "bin/python", "-I", "-c", "import numpy, pydantic_core, ray"],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            env=env,
-            timeout=TRIAL_TIME,
-            check=False,
-        )
-        if trial.returncode:
-            raise Unavailable(
-                "environment-unusable",
-                "the controller's libraries do not load here: "
-                + (last_lines(trial.stderr, 1) or f"status {trial.returncode}"),
-            )
+        _try_out(draft / "bin/python", env)
 
 
-def _install(requests: Requests, request: Message, env: dict[str, str]) -> tuple[Path, Path]:
+def _try_out(python: Path | str, env: dict[str, str]) -> None:
+    trial = subprocess.run(
+        [python, "-P", "-c", TRIAL],
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        env=env,
+        timeout=TRIAL_TIME,
+        check=False,
+    )
+    if trial.returncode:
+        cause = last_lines(trial.stderr, 1) or f"status {trial.returncode}"
+        raise Unavailable("environment-unusable", cause)
+
+
+def _versions(names: list[str]) -> dict[str, str]:
+    from importlib import metadata  # Slow, and wanted only of an installed environment.
+
+    found = {name: next(iter(metadata.distributions(name=name)), None) for name in names}
+    return {name: package.version for name, package in found.items() if package}
+
+
+def _install(requests: Requests, request: Message, env: dict[str, str]) -> tuple[str, Path]:
+    """Returns the agent's Python, and the folder of its code.
+
+    With `installed`, this Python has the libraries already, at those versions. Its entry among the
+    environments is then an empty folder, which says that they have been tried.
+    """
     cache = Path(request["cache"]).expanduser().absolute() if request["cache"] else default_cache()
     store, environments = cache / "layers", cache / "environments"
     sizes: dict[str, int] = request["layers"]
     libraries = [store / name for name in sizes if name != request["code"]]
-    key = repr((Path(sys.executable).resolve(), sys.version, [each.name for each in libraries]))
+    installed = request["installed"]
+    interpreter = Path(sys.executable).resolve(), sys.prefix, sys.version
+    # Nodes that share a home folder may have different programs at the same path.
+    key = repr((*interpreter, request["platform"], installed, [each.name for each in libraries]))
     environment = environments / hashlib.sha256(key.encode()).hexdigest()[:20]
+    python = sys.executable if installed else str(environment / "bin/python")
 
     def missing() -> list[str]:
         return [name for name in sizes if not mark_used(store / name)]
 
     if mark_used(environment) and not missing():
         reply(missing=[])
-        return environment, store / request["code"]
+        return python, store / request["code"]
     for folder in (store, environments):
         folder.mkdir(parents=True, exist_ok=True)
     with (cache / "orchestrate.lock").open("a") as lock:
@@ -177,27 +203,43 @@ def _install(requests: Requests, request: Message, env: dict[str, str]) -> tuple
             _unpack(requests, store / name)
         if not environment.exists():
             with _working():
-                _assemble(environment, libraries, env)
-    return environment, store / request["code"]
+                if installed:
+                    _try_out(python, env)
+                    environment.mkdir(exist_ok=True)
+                else:
+                    _assemble(environment, libraries, env)
+    return python, store / request["code"]
 
 
-def main() -> None:
-    signal.alarm(0)
-    requests = Requests(LEASE)
+def _become_agent(requests: Requests, request: Message) -> None:
     env = {
         name: value
         for name, value in os.environ.items()
         if name in INHERITED or name.startswith(INHERITED_FAMILIES)
     }
+    if request["bundled"]:  # For Ray's servers, which are programs of their own.
+        folders = env.get("LD_LIBRARY_PATH"), f"{sys.base_prefix}/{CXX_LIBRARIES}"
+        env["LD_LIBRARY_PATH"] = os.pathsep.join(filter(None, folders))
+    python, code = _install(requests, request, env)
+    reply(installed=True)
+    os.chdir("/")
+    os.execve(python, [python, "-P", "-m", *request["agent"]], env | {"PYTHONPATH": str(code)})
+
+
+def main() -> None:
+    signal.alarm(0)
+    requests = Requests(LEASE)
     reply(ready=True)
-    try:
-        request, _ = requests.next()
-        environment, code = _install(requests, request, env)
-        python = str(environment / "bin/python")
-        reply(installed=True)
-        os.chdir("/")
-        os.execve(python, [python, "-P", "-m", *request["agent"]], env | {"PYTHONPATH": str(code)})
-    except LeaseEnded:
-        pass
-    except Exception as error:
-        reply(**failure(error))
+    with contextlib.suppress(LeaseEnded):
+        while True:
+            request, _ = requests.next()
+            try:
+                match request["request"]:
+                    case "versions":
+                        reply(versions=_versions(request["names"]))
+                    case "install":
+                        _become_agent(requests, request)
+                    case "shell":  # This Python will not do, and the controller has another.
+                        os.execvp("sh", request["command"])
+            except Exception as error:
+                reply(**failure(error))

@@ -1,142 +1,169 @@
-"""The controller's side of the bootstrap: starts an agent on a node that has only Python."""
+"""The controller's side of the bootstrap: finds a node a Python that fits, and starts its agent."""
 
-import contextlib
-import json
-import platform
-import tarfile
-import tempfile
-import threading
-from collections.abc import Callable
-from importlib.util import cache_from_source
+import logging
+from collections.abc import Callable, Mapping
+from functools import partial
 from pathlib import Path
 
 import orchestrator
-from orchestrator.cluster import bootstrap
-from orchestrator.cluster.cache import default_cache, mark_used, prune
+from orchestrator.cluster import bootstrap, fit, shell
+from orchestrator.cluster.bundles.choice import Choice, NoBundle
 from orchestrator.cluster.connection import STALL_TIME, Connection
-from orchestrator.cluster.launchers.launcher import PYTHON_VERSION
-from orchestrator.cluster.layers import Environment, Layer, environment_for
-from orchestrator.cluster.protocol import MARK, Message
+from orchestrator.cluster.launchers.launcher import Launcher
+from orchestrator.cluster.layers import Environment
+from orchestrator.cluster.packages import name_of
+from orchestrator.cluster.protocol import Message
+from orchestrator.cluster.shell import Shell
+from orchestrator.cluster.sources import Archive, Sources
 from orchestrator.errors import Unavailable
-from orchestrator.scenario.model import Scenario
 
-PART = 4 << 20
+UNFIT = ("architecture-mismatch", "python-missing", "python-mismatch", "environment-unusable")
+"""The codes of a node that a bundle may serve."""
 
-# Each is one line with no `!` or backslash, which every login shell takes alike in quotes.
-# The first must run on any Python 3, to say which it is.
-_GREETING = (
-    "import json,platform as p,signal,sys;signal.alarm(120);"
-    f'print("{MARK.decode()}"+json.dumps(dict(python=sys.executable,machine=p.machine(),'
-    'version="%d.%d"%sys.version_info[:2],kind=p.python_implementation())),flush=True);'
-    'exec(json.loads(sys.stdin.readline() or "{}").get("program",""))'
-)
-_FIND_PYTHON = (
-    'code=$1; none=$2; shift 2; for python; do case $python in "~/"*) '
-    'python=$HOME/${python#"~/"};; esac; command -v "$python" >/dev/null && '
-    'exec "$python" -I -c "$code"; done; echo "$none"'
-)
 _LOADER = """
 import sys, types
-for name, source in {sources!r}:
+for name, source in {modules!r}:
     module = sys.modules[name] = types.ModuleType(name)
     exec(compile(source, name, "exec"), vars(module))
 module.main()
 """
 
-
-def check_fit(theirs: Message, wanted: str) -> None:
-    remedy = f"install Python {PYTHON_VERSION} there, and give its path as ssh.python"
-    if theirs["python"] is None:
-        raise Unavailable("python-missing", f"it has no {wanted}; {remedy}")
-    if theirs["machine"] != platform.machine():
-        raise Unavailable(
-            "architecture-mismatch",
-            f"it is {theirs['machine']} and the controller is {platform.machine()}; test it from "
-            f"a controller that is {theirs['machine']} too, such as one of these nodes",
-        )
-    if (theirs["kind"], theirs["version"]) != (platform.python_implementation(), PYTHON_VERSION):
-        raise Unavailable(
-            "python-mismatch",
-            f"its {theirs['python']} is {theirs['kind']} {theirs['version']} and the controller "
-            f"has {PYTHON_VERSION}; {remedy}, or install orchestrate under the nodes' version",
-        )
+log = logging.getLogger(__name__)
 
 
 class Installer:
-    """Packs a layer when the first node asks for it, and keeps the archive for later runs."""
-
-    def __init__(self, scenario: Scenario, pythons: list[str], say: Callable[[str], None]) -> None:
-        none = MARK.decode() + json.dumps({"python": None})
-        self.command = ["sh", "-c", _FIND_PYTHON, "sh", _GREETING, none, *pythons]
-        """Runs the first of the Pythons that exists. A launcher may append more."""
-        self._scenario = scenario
-        self._say = say
-        self._lock = threading.Lock()
-        self._packing: dict[str, threading.Lock] = {}
-        self._environment: Environment | None = None
+    def __init__(self, launcher: Launcher, say: Callable[[str], None]) -> None:
+        self.launcher, self.say = launcher, say
+        self.command = shell.command(launcher.pythons())
+        self.sources = Sources(launcher.scenario)
         root = Path(orchestrator.__file__).parent
-        sources = [("orchestrator", ""), ("orchestrator.cluster", "")] + [
+        modules = [("orchestrator", ""), ("orchestrator.cluster", "")] + [
             (f"orchestrator.{name}", (root / f"{name.replace('.', '/')}.py").read_text("utf-8"))
             for name in bootstrap.SENT
         ]
-        self._program = _LOADER.format(sources=sources)
+        self.program = _LOADER.format(modules=modules)
 
-    def install(
-        self, host: str, connection: Connection, greeting: Message, agent: list[str]
+    def install(self, host: str, connection: Connection, agent: list[str]) -> None:
+        """The connection leads to `command`."""
+        _Installation(self, host, connection, agent).run()
+
+
+class _Installation:
+    """Of one node: in the environment that the scenario names, its own Python, or a bundle's."""
+
+    def __init__(
+        self, installer: Installer, host: str, connection: Connection, agent: list[str]
     ) -> None:
-        """The connection leads to `command`, whose first reply was `greeting`."""
-        check_fit(greeting, self._scenario.ssh.python)
-        connection.ask("bootstrap", STALL_TIME, program=self._program)
-        with self._lock:
-            environment = self._environment = self._environment or environment_for(self._scenario)
-        layers = {layer.name: layer for layer in (*environment.libraries, environment.code)}
-        missing = connection.ask(
+        launcher = installer.launcher
+        self._installer, self._sources = installer, installer.sources
+        self._scenario = launcher.scenario
+        self._host, self._connection, self._agent = host, connection, agent
+        self._shell = Shell(connection, launcher.timeout, launcher.hung_code)
+
+    def run(self) -> None:
+        log.debug("%s: it is %s with glibc %s", self._host, self._shell.machine, self._shell.glibc)
+        if path := self._scenario.environment.installed.on(self._shell.machine):
+            self._with_installed(path)
+            return
+        try:
+            self._with_own_python()
+        except Unavailable as unfit:
+            if unfit.code not in UNFIT:
+                raise
+            choice = self._bundle_for(unfit)
+            log.info("%s: %s, so it gets %s", self._host, unfit.reason, choice.bundle.path)
+            self._with_bundle(choice)
+
+    def _with_own_python(self) -> None:
+        fit.check_machine(self._shell.machine)
+        self._check_python(self._shell.find_python(), self._scenario.ssh.python)
+        environment, glibc = self._sources.own()
+        fit.check_glibc(self._shell.glibc, glibc)
+        self._shell.start_python(self._installer.program)
+        self._send(environment, "the controller's libraries")
+
+    def _bundle_for(self, unfit: Unavailable) -> Choice:
+        try:
+            return self._sources.bundle(self._shell.machine, self._shell.glibc)
+        except NoBundle as advice:
+            other = f", or name a Python {fit.PYTHON} there as ssh.python"
+            remedy = f"{advice}{other if unfit.code.startswith('python-') else ''}"
+            raise Unavailable(unfit.code, f"{unfit.reason}; {remedy}") from None
+        except Unavailable as error:
+            raise Unavailable(error.code, f"{unfit.reason}; {error.reason}") from error
+
+    def _with_bundle(self, choice: Choice) -> None:
+        self._shell.come_back()
+        bundle, python = choice.bundle, choice.bundle.manifest.interpreter
+        archives = {
+            packed.layer: Archive(packed.size, partial(bundle.open, packed))
+            for packed in (python, *choice.libraries)
+        }
+        interpreter = archives.pop(python.layer)
+        if not self._shell.has_interpreter(self._scenario.ssh.cache, python.layer, python.size):
+            what = f"Python {python.version} from {bundle.path.name}"
+            self._installer.say(f"{self._host}: sending {what}, {python.size >> 20} MiB")
+            self._shell.send_interpreter(interpreter.parts())
+        found = self._shell.find_bundled_python()
+        if found["python"] is None or found["lacks"]:
+            cause = found.get("broken") or found.get("lacks") or "it cannot be executed"
+            raise Unavailable(
+                "environment-unusable",
+                f"the Python of {bundle.path.name} does not start here: {cause}. It needs "
+                f"{bundle.manifest.platform}, and a cache (ssh.cache) that is not mounted noexec. "
+                f"If layers/{python.layer} in the cache is damaged, delete it",
+            )
+        self._shell.start_python(self._installer.program)
+        self._send(choice.portable, f"the libraries of {bundle.path.name}", bundled=archives)
+
+    def _with_installed(self, path: str) -> None:
+        """What the scenario names is used or refused. Nothing takes its place."""
+        found = self._shell.find_python([f"{path.rstrip('/')}/bin/python", path])
+        self._check_python(found, f"Python at {path} (environment.installed)")
+        code, needs = self._sources.installed(self._shell.machine)
+        self._shell.start_python(self._installer.program)
+        names = sorted(set(map(name_of, needs)))
+        versions = self._connection.ask("versions", STALL_TIME, names=names)["versions"]
+        if unmet := fit.unmet(needs, versions):
+            reason = f"its {path} (environment.installed) {', and '.join(unmet)}"
+            raise Unavailable("environment-unusable", reason)
+        self._send(code, f"the libraries of {path}", installed=versions)
+
+    def _check_python(self, found: Message, wanted: str) -> None:
+        log.debug("%s: its Python is %s", self._host, found)
+        fit.check_python(found, wanted)
+
+    def _send(
+        self,
+        environment: Environment,
+        libraries: str,
+        bundled: Mapping[str, Archive] | None = None,
+        installed: Mapping[str, str] | None = None,
+    ) -> None:
+        """Sends the layers that the node lacks, and has the agent started."""
+        archives = {**(bundled or {}), **self._sources.archives(environment)}
+        missing = self._connection.ask(
             "install",
             STALL_TIME,
-            layers={name: layer.size for name, layer in layers.items()},
+            layers={name: archive.size for name, archive in archives.items()},
             code=environment.code.name,
             cache=self._scenario.ssh.cache,
-            agent=[*agent, "--heartbeats"],
+            platform=[self._shell.machine, self._shell.glibc],
+            bundled=bundled is not None,
+            installed=installed,
+            agent=[*self._agent, "--heartbeats"],
         )["missing"]
         if missing:
-            size = sum(layers[name].size for name in missing) / (1 << 20)
-            self._say(f"{host}: sending {len(missing)} of {len(layers)} layers, {size:.0f} MiB")
+            size = sum(archives[name].size for name in missing) / (1 << 20)
+            count = f"{len(missing)} of {len(archives)} layers"
+            self._installer.say(f"{self._host}: sending {count}, {size:.0f} MiB")
         for name in missing:
-            with self._archive(layers[name]).open("rb") as archive:
-                while part := archive.read(PART):
-                    connection.ask("part", STALL_TIME, part)
-            connection.ask("part", STALL_TIME)
-        connection.receive(STALL_TIME)
-
-    def _archive(self, layer: Layer) -> Path:
-        path = default_cache() / "archives" / f"{layer.name}.tar.gz"
-        with self._packing.setdefault(layer.name, threading.Lock()):
-            try:
-                if not mark_used(path):
-                    path.parent.mkdir(parents=True, exist_ok=True)
-                    prune(path.parent)
-                    _pack(layer, path)
-            except OSError as error:
-                reason = f"the controller could not pack {layer.name} in {path.parent}: {error}"
-                raise Unavailable("bring-up-failed", reason) from error
-        return path
-
-
-def _pack(layer: Layer, path: Path) -> None:
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        draft = Path(folder) / path.name
-        with tarfile.open(draft, "w:gz", compresslevel=1) as archive:
-            for place, source in layer.files.items():
-                _add(archive, place, source)
-                if place.endswith(".py"):  # Saves each node from compiling it.
-                    _add(archive, cache_from_source(place), Path(cache_from_source(source)))
-        draft.rename(path)
-
-
-def _add(archive: tarfile.TarFile, place: str, source: Path) -> None:
-    with contextlib.suppress(FileNotFoundError), source.open("rb") as file:
-        status = source.stat()
-        entry = tarfile.TarInfo(place)
-        entry.size, entry.mtime = status.st_size, int(status.st_mtime)
-        entry.mode = 0o755 if status.st_mode & 0o100 else 0o644
-        archive.addfile(entry, file)
+            for part in archives[name].parts():
+                self._connection.ask("part", STALL_TIME, part)
+            self._connection.ask("part", STALL_TIME)
+        try:
+            self._connection.receive(STALL_TIME)
+        except Unavailable as error:
+            if error.code != "environment-unusable":
+                raise
+            raise Unavailable(error.code, f"{libraries} do not load here: {error}") from error

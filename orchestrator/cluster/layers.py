@@ -4,27 +4,31 @@ Each installed library is a layer. The product's code, and all else that is edit
 one small layer, so that a change to it does not send the libraries again.
 """
 
+import contextlib
 import csv
 import hashlib
-from collections.abc import Iterable, Iterator
+import re
+import tarfile
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from importlib import metadata
-from importlib.util import find_spec
+from importlib.util import cache_from_source, find_spec
 from pathlib import Path
 
-from packaging.requirements import Requirement
-from packaging.utils import canonicalize_name
-
-from orchestrator.errors import Unavailable
-from orchestrator.inventory import vendors
-from orchestrator.runtime import RUNTIMES
+from orchestrator.cluster.packages import CONTROLLER_ONLY as CONTROLLER_ONLY
+from orchestrator.cluster.packages import KERNEL_COMPILER as KERNEL_COMPILER
+from orchestrator.cluster.packages import (
+    PRODUCT,
+    Package,
+    is_editable,
+    name_of,
+    required,
+    wheel_platforms,
+)
 from orchestrator.scenario.model import Scenario
-from orchestrator.workloads import registry
 
-PRODUCT = "orchestrate"
-CONTROLLER_ONLY = frozenset({"fabric", "jinja2", "markupsafe", "paramiko", "rich", "typer"})
-KERNEL_COMPILER = "nvidia-cuda-nvrtc"
 UNUSED = ("ray/jars/*", "ray/rllib/*", "ray/dashboard/client/*", "nvidia/*.alt.so*", "../*")
 
 
@@ -43,14 +47,19 @@ class Environment:
 
 
 def environment_for(scenario: Scenario) -> Environment:
+    return environment_of({name_of(need): package for _, need, package in required(scenario)})
+
+
+def environment_of(packages: Mapping[str, Package]) -> Environment:
+    """Of packages that the controller has installed."""
     libraries = []
     loose: dict[str, Path] = {}
-    for name, package in sorted(_packages(scenario).items()):
-        record = package.read_text("RECORD")
-        if record and name != PRODUCT and not _is_editable(package, record):
-            libraries.append(_library(name, package, record))
+    for name, package in sorted(packages.items()):
+        assert isinstance(package, metadata.Distribution)
+        if package.read_text("RECORD") and not is_code(name, package):
+            libraries.append(library(name, package))
         else:
-            loose |= dict(_loose_files(name, package, record or ""))
+            loose |= dict(_loose_files(name, package))
     digest = hashlib.sha256()
     for place, path in sorted(loose.items()):
         digest.update(f"{place}\0".encode() + hashlib.sha256(path.read_bytes()).digest())
@@ -58,61 +67,47 @@ def environment_for(scenario: Scenario) -> Environment:
     return Environment(tuple(libraries), Layer(f"code-{digest.hexdigest()[:20]}", loose, size))
 
 
-def _compiles_kernels(scenario: Scenario) -> bool:
-    for test in scenario.tests:
-        workload = registry.load(test.workload)
-        options = workload.options(**test.options)
-        ends = workload.needs(options, "producer"), workload.needs(options, "consumer")
-        if any("cuda" in (*needs.software, vendors.find(needs.device).software) for needs in ends):
-            return True
-    return False
+def is_code(name: str, package: Package) -> bool:
+    """It is the product, or is edited in place. Nodes always get it from the controller."""
+    return name == PRODUCT or (isinstance(package, metadata.Distribution) and is_editable(package))
 
 
-def _plug_ins(scenario: Scenario) -> Iterator[str]:
-    """The packages of the scenario's workloads and runtime, and of every vendor."""
-    wanted = (
-        (registry.WORKLOADS, {test.workload for test in scenario.tests}),
-        (RUNTIMES, {scenario.container.runtime}),
-        (vendors.VENDORS, set(vendors.VENDORS.plug_ins)),
-    )
-    points = metadata.entry_points()
-    for kind, names in wanted:
-        for point in points.select(group=kind.group):
-            if point.dist and point.name in names - set(kind.built_in):
-                yield point.dist.name
+def is_portable(name: str, package: Package) -> bool:
+    """The controller's copy serves a node of any platform. All else must come from a bundle."""
+    if not isinstance(package, metadata.Distribution):
+        return False
+    if is_code(name, package):
+        return True
+    if platforms := wheel_platforms(package):
+        return platforms == {"any"}
+    return not any(re.search(r"\.so(\.|$)", place) for place, _ in _loose_files(name, package))
 
 
-def _packages(scenario: Scenario) -> dict[str, metadata.Distribution]:
-    """The product, the plug-ins that the scenario uses, and all that those require."""
-    left_out = CONTROLLER_ONLY | (set() if _compiles_kernels(scenario) else {KERNEL_COMPILER})
-    packages: dict[str, metadata.Distribution] = {}
-    wanted = [(str(canonicalize_name(name)), "") for name in (PRODUCT, *_plug_ins(scenario))]
-    for name, extra in wanted:
-        try:
-            package = packages[name] = metadata.distribution(name)
-        except metadata.PackageNotFoundError:
-            raise Unavailable(
-                "environment-unusable",
-                f"nodes need {name}, and the controller has not installed it",
-            ) from None
-        for need in map(Requirement, package.requires or ()):
-            needed = str(canonicalize_name(need.name))
-            applies = not need.marker or need.marker.evaluate({"extra": extra})
-            if applies and not (name == PRODUCT and needed in left_out):
-                wanted += [(needed, e) for e in ("", *need.extras) if (needed, e) not in wanted]
-    return packages
+def pack(layer: Layer, path: Path) -> None:
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        draft = Path(folder) / path.name
+        with tarfile.open(draft, "w:gz", compresslevel=1) as archive:
+            for place, source in layer.files.items():
+                _add(archive, place, source)
+                if place.endswith(".py"):  # Saves each node from compiling it.
+                    _add(archive, cache_from_source(place), Path(cache_from_source(source)))
+        draft.rename(path)
 
 
-def _is_editable(package: metadata.Distribution, record: str) -> bool:
-    origin = (package.read_text("direct_url.json") or "").replace(" ", "")
-    return '"editable":true' in origin or "__editable__" in record
+def _add(archive: tarfile.TarFile, place: str, source: Path) -> None:
+    with contextlib.suppress(FileNotFoundError), source.open("rb") as file:
+        status = source.stat()
+        entry = tarfile.TarInfo(place)
+        entry.size, entry.mtime = status.st_size, int(status.st_mtime)
+        entry.mode = 0o755 if status.st_mode & 0o100 else 0o644
+        archive.addfile(entry, file)
 
 
-def _library(name: str, package: metadata.Distribution, record: str) -> Layer:
+def library(name: str, package: metadata.Distribution) -> Layer:
     """RECORD has a hash of each file, so the files need not be read to name the layer."""
     rows = sorted(
         row
-        for row in csv.reader(record.splitlines())
+        for row in csv.reader((package.read_text("RECORD") or "").splitlines())
         if row and "__pycache__" not in row[0] and not any(fnmatch(row[0], p) for p in UNUSED)
     )
     content = [row for row in rows if ".dist-info/" not in row[0] or row[0].endswith("/METADATA")]
@@ -122,14 +117,12 @@ def _library(name: str, package: metadata.Distribution, record: str) -> Layer:
     return Layer(f"{name}-{digest}", files, sum(int(row[2] or 0) for row in rows))
 
 
-def _loose_files(
-    name: str, package: metadata.Distribution, record: str
-) -> Iterator[tuple[str, Path]]:
+def _loose_files(name: str, package: metadata.Distribution) -> Iterator[tuple[str, Path]]:
     """Its modules from wherever Python finds them, and the metadata that holds its entry points."""
     modules = set((package.read_text("top_level.txt") or "").split())
     modules |= {point.module.partition(".")[0] for point in package.entry_points}
     modules |= {name.replace("-", "_")} if name != PRODUCT else set()
-    modules |= set(_on_its_path(package, record)) if name != PRODUCT else set()
+    modules |= set(_on_its_path(package)) if name != PRODUCT else set()
     for module in filter(str.isidentifier, modules):
         if (spec := find_spec(module)) and spec.submodule_search_locations:
             for folder in map(Path, spec.submodule_search_locations):
@@ -142,9 +135,9 @@ def _loose_files(
         yield from _tree(own.name, own, (own / file for file in described))
 
 
-def _on_its_path(package: metadata.Distribution, record: str) -> Iterator[str]:
+def _on_its_path(package: metadata.Distribution) -> Iterator[str]:
     """The packages in the folders that an editable install adds to the path."""
-    for row in csv.reader(record.splitlines()):
+    for row in csv.reader((package.read_text("RECORD") or "").splitlines()):
         if row and row[0].endswith(".pth"):
             for line in Path(str(package.locate_file(row[0]))).read_text().splitlines():
                 if line.startswith("/"):

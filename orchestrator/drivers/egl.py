@@ -12,6 +12,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from orchestrator.drivers import libc
 from orchestrator.errors import Refused, Unavailable, Unsupported
 
 VENDOR_FILES = "__EGL_VENDOR_LIBRARY_FILENAMES"
@@ -117,7 +118,7 @@ def _loader() -> ctypes.CDLL:
     if lacks := missing():
         raise Unavailable("no-egl", lacks)
     # It stays open, as the loader reads it only when a vendor is first needed.
-    description = os.memfd_create("egl-vendor")
+    description = libc.memfd_create("egl-vendor")
     os.write(description, vendor_description().encode())
     os.environ[VENDOR_FILES] = f"/proc/self/fd/{description}"
     loader = ctypes.CDLL(LOADER)

@@ -20,6 +20,7 @@ from orchestrator.scenario import limits, units
 from orchestrator.scenario.container import Container as Container
 from orchestrator.scenario.container import Mount as Mount
 from orchestrator.scenario.container import Runtime as Runtime
+from orchestrator.scenario.environment import NodeEnvironment
 from orchestrator.scenario.fields import (
     Count,
     Date,
@@ -388,6 +389,9 @@ class Scenario(Strict):
     )
     launcher: Line = described(
         "What starts the nodes: auto, ssh, slurm, ray, local, or a plug-in's name.", "auto"
+    )
+    environment: NodeEnvironment = described(
+        "Where the nodes get their Python and its libraries.", NodeEnvironment.model_construct()
     )
 
     def with_seed(self, seed: int | None) -> "Scenario":

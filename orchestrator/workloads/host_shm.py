@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from orchestrator.drivers import libc
 from orchestrator.role import host_memory, life_cycle, room
 from orchestrator.role.host_memory import HostBuffer, HostCopier, host_buffer
 from orchestrator.role.methods import method_id
@@ -25,7 +26,7 @@ class Options:
 def export(role: Role[Options], length: int) -> Iterator[HostBuffer]:
     with ExitStack() as held:
         with role.meter.timed("export"):
-            descriptor = os.memfd_create(NAME)
+            descriptor = libc.memfd_create(NAME)
             held.callback(os.close, descriptor)
             os.ftruncate(descriptor, length)
         memory = held.enter_context(host_buffer(length, descriptor))

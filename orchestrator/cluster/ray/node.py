@@ -7,6 +7,7 @@ metadata addresses, and it leaves a note that makes the user's next `ray.init()`
 import json
 import os
 import socket
+import subprocess
 import sys
 import time
 from collections.abc import Callable
@@ -124,9 +125,20 @@ def start(request: Message) -> Node:
     return BareNode(parameters, head=head, shutdown_at_exit=False, spawn_reaper=True)
 
 
+def _require_servers() -> None:
+    """Ray would wait in vain for a server that cannot be loaded, as without libstdc++."""
+    trial = subprocess.run(
+        [services.RAYLET_EXECUTABLE, "--version"], stdin=subprocess.DEVNULL, capture_output=True
+    )
+    if trial.returncode:
+        cause = last_lines(trial.stderr, 1) or f"status {trial.returncode}"
+        sys.exit(f"its servers do not run on this machine: {cause}")
+
+
 def main() -> None:
     answer = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)
+    _require_servers()
     if line := sys.stdin.readline():
         node = start(request := json.loads(line))
         started = {"id": node.node_id, "gcs": node.gcs_address, "port": node.node_manager_port}
