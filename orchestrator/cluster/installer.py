@@ -65,8 +65,9 @@ class _Installation:
         if path := self._scenario.environment.installed.on(self._shell.machine):
             self._with_installed(path)
             return
+        environment, glibc = self._sources.own()
         try:
-            self._with_own_python()
+            self._with_own_python(environment, glibc)
         except Unavailable as unfit:
             if unfit.code not in UNFIT:
                 raise
@@ -74,10 +75,9 @@ class _Installation:
             log.info("%s: %s, so it gets %s", self._host, unfit.reason, choice.bundle.path)
             self._with_bundle(choice)
 
-    def _with_own_python(self) -> None:
+    def _with_own_python(self, environment: Environment, glibc: Mapping[str, fit.Glibc]) -> None:
         fit.check_machine(self._shell.machine)
         self._check_python(self._shell.find_python(), self._scenario.ssh.python)
-        environment, glibc = self._sources.own()
         fit.check_glibc(self._shell.glibc, glibc)
         self._shell.start_python(self._installer.program)
         self._send(environment, "the controller's libraries")

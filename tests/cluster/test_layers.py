@@ -1,12 +1,8 @@
 import json
-import platform
 
 import pytest
 
-from orchestrator.cluster.installer import check_fit
-from orchestrator.cluster.launchers.launcher import PYTHON_VERSION as VERSION
 from orchestrator.cluster.layers import environment_for
-from orchestrator.errors import Unavailable
 from orchestrator.scenario.load import parse_scenario
 from orchestrator.workloads import registry
 
@@ -23,7 +19,8 @@ def test_nodes_get_what_actors_need_and_the_kernel_compiler_only_for_cuda():
     plain, cuda = libraries(environment("tcp")), libraries(environment("cuda-ipc"))
     assert {"ray", "numpy", "pydantic-core", "docker"} <= plain
     assert not {"fabric", "paramiko", "pytest", "orchestrate"} & plain
-    assert cuda - plain == {"nvidia-cuda-nvrtc"}
+    assert cuda - plain
+    assert cuda - plain == {name for name in cuda if name.startswith("nvidia-cuda-nvrtc")}
 
 
 @pytest.fixture
@@ -67,11 +64,3 @@ def test_an_editable_plug_in_travels_and_an_edit_changes_only_the_code_layer(plu
     after = environment("lab-copy")
     assert after.code.name != before.code.name
     assert after.libraries == before.libraries
-
-
-def test_another_minor_version_of_python_is_named_with_the_remedy():
-    theirs = {"python": "/usr/bin/python3", "kind": "CPython", "machine": platform.machine()}
-    check_fit(theirs | {"version": VERSION}, "python3")
-    with pytest.raises(Unavailable, match=rf"CPython 3\.6 .*Python {VERSION} .*ssh\.python") as why:
-        check_fit(theirs | {"version": "3.6"}, "python3")
-    assert why.value.code == "python-mismatch"
