@@ -46,8 +46,7 @@ def fetch_python(conda: str, platform: Platform, prefix: Path) -> None:
         "CONDA_SUBDIR": MACHINES[platform.machine],
         "CONDA_OVERRIDE_GLIBC": "{}.{}".format(*platform.glibc),
         "CONDA_REGISTER_ENVS": "false",
-        "MAMBA_REGISTER_ENVS": "false",
-        "MAMBA_PYC": "false",
+        "MAMBA_COMPILE_PYC": "false",  # That would run the platform's Python.
     }
     options = ("--yes", "--quiet", "--override-channels", "--channel", "conda-forge")
     abi = f"python_abi=*=*_cp{PYTHON.replace('.', '')}"
