@@ -51,6 +51,8 @@ def arm_system(folder):
     subprocess.run(["debootstrap", *options, "bookworm", root, _mirror()], check=True)
     subprocess.run(["apt-get", "download", "qemu-user-static"], cwd=folder, check=True)
     subprocess.run(["dpkg", "-x", next(folder.glob("qemu*.deb")), folder / "qemu"], check=True)
+    if (root / "proc").is_symlink():  # As debootstrap leaves it when it runs in a container.
+        (root / "proc").unlink()
     _mount_points(root)
     return root, folder / "qemu/usr/bin/qemu-aarch64-static"
 
