@@ -10,7 +10,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from orchestrator.cluster.layers import CONTROLLER_ONLY, KERNEL_COMPILER
+from orchestrator.cluster.packages import CONTROLLER_ONLY, KERNEL_COMPILER
 from tests.support.tools import ROOT
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())

@@ -14,6 +14,7 @@ from orchestrator import __version__
 from orchestrator.cli import image
 from orchestrator.cli.arguments import Verbose
 from orchestrator.cli.baseline import baseline
+from orchestrator.cli.bundle import bundle
 from orchestrator.cli.check import CheckCommand, check
 from orchestrator.cli.clean import clean
 from orchestrator.cli.compare import compare
@@ -46,7 +47,7 @@ command: Callable[..., None]
 for command in (init, validate, inventory, doctor, plan, selftest, run, sweep):
     app.command()(command)
 app.command(cls=CheckCommand)(check)
-for command in (report, drain, evidence, fleet, history, baseline, compare, clean):
+for command in (report, drain, evidence, fleet, history, baseline, compare, bundle, clean):
     app.command()(command)
 app.add_typer(image.app, name="image")
 

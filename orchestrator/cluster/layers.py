@@ -17,8 +17,6 @@ from importlib import metadata
 from importlib.util import cache_from_source, find_spec
 from pathlib import Path
 
-from orchestrator.cluster.packages import CONTROLLER_ONLY as CONTROLLER_ONLY
-from orchestrator.cluster.packages import KERNEL_COMPILER as KERNEL_COMPILER
 from orchestrator.cluster.packages import (
     PRODUCT,
     Package,

@@ -16,8 +16,7 @@ from orchestrator.workloads import registry
 
 PRODUCT = "orchestrate"
 CONTROLLER_ONLY = frozenset({"fabric", "jinja2", "markupsafe", "paramiko", "rich", "typer"})
-KERNEL_COMPILER = "nvidia-cuda-nvrtc"
-"""How the name of each of its distributions begins."""
+KERNEL_COMPILER = "nvidia-cuda-nvrtc-cu12"
 
 
 class Package(Protocol):
@@ -83,7 +82,7 @@ def required(
     seen: set[tuple[str, str]] = set()
     for parent, need, here_too in wanted:
         name = name_of(need)
-        unused = name in CONTROLLER_ONLY or (name.startswith(KERNEL_COMPILER) and not compiles)
+        unused = name in CONTROLLER_ONLY or (name == KERNEL_COMPILER and not compiles)
         if parent == PRODUCT and unused:
             continue
         installed = here_too or any(metadata.distributions(name=name))

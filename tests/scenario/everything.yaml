@@ -17,6 +17,9 @@ nodes:
       port_rate: 400 Gb/s
   - hosts: [no, 010]
 launcher: ssh
+environment:
+  bundles: [bundles, ~/arm.zip]
+  installed: {x86_64: /opt/orchestrate, aarch64: ~/grace}
 ssh:
   user: ops
   port: 2222
