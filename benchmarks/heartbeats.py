@@ -69,7 +69,8 @@ def ssh_connections(nodes: int) -> Iterator[Held]:
         ssh = Ssh(port=server.port, key=str(folder / "user"), timeout=120, **files)
         others = set(psutil.Process().children())
         connections = stack.enter_context(Connections())
-        connections.start_forwarders(SshLauncher(Scenario(name="n", tests=(), ssh=ssh)), nodes)
+        hosts = [f"node{number}" for number in range(nodes)]
+        connections.start_forwarders(SshLauncher(Scenario(name="n", tests=(), ssh=ssh)), hosts)
         forwarders = list(set(psutil.Process().children()) - others)
 
         def connect(host: str) -> Connection:
@@ -79,7 +80,7 @@ def ssh_connections(nodes: int) -> Iterator[Held]:
             connection.has_agent = True
             return connection
 
-        begun = begin_each((f"node{number}" for number in range(nodes)), connect, ssh.parallel)
+        begun = begin_each(hosts, connect, ssh.parallel)
         yield Held([future.result() for future in begun.values()], forwarders)
 
 

@@ -34,21 +34,26 @@ class Connections:
         self._connections: list[Connection] = []
         self._processes: list[subprocess.Popen[bytes]] = []
         self._forwarders: list[socket.socket] = []
+        self._forwarder_of: dict[str, socket.socket] = {}
         self._lock = threading.Lock()
         self.over = False
 
-    def start_forwarders(self, launcher: Launcher, nodes: int) -> None:
+    def start_forwarders(self, launcher: Launcher, hosts: Sequence[str]) -> None:
+        """Each takes a stretch of the hosts, so that neighbours can be launched together."""
         _, most = resource.getrlimit(resource.RLIMIT_NOFILE)  # Each node takes a few descriptors.
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
         arguments = pickle.dumps((type(launcher), launcher.scenario, launcher.ray_address))
-        for _ in range(min(MOST_FORWARDERS, math.ceil(nodes / NODES_PER_FORWARDER))):
+        count = min(MOST_FORWARDERS, math.ceil(len(hosts) / NODES_PER_FORWARDER))
+        for place in range(count):
+            share = hosts[len(hosts) * place // count : len(hosts) * (place + 1) // count]
             ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
             self._forwarders.append(ours)
+            self._forwarder_of |= dict.fromkeys(share, ours)
             with theirs:
                 process = self._spawn([FORWARDER], subprocess.PIPE, theirs, None)
             assert process.stdin
             with process.stdin:
-                pickle.dump((sys.path, arguments), process.stdin)
+                pickle.dump((sys.path, arguments, share), process.stdin)
 
     def open(self, host: str, command: Sequence[str]) -> Connection:
         """Has a forwarder start the command on the host. The first reply says how that went."""
@@ -56,8 +61,9 @@ class Connections:
         with theirs:
             with self._lock:
                 connection = self._add(ours)
-                forwarder = self._forwarders[len(self._connections) % len(self._forwarders)]
-            socket.send_fds(forwarder, [json.dumps([host, command]).encode()], [theirs.fileno()])
+            request = json.dumps([host, command]).encode()
+            forwarder = self._forwarder_of.get(host, self._forwarders[0])
+            socket.send_fds(forwarder, [request], [theirs.fileno()])
         return connection
 
     def open_here(self, module_and_arguments: Sequence[str]) -> Connection:

@@ -92,9 +92,10 @@ def _wait_for_connections(seconds: float) -> None:
 def main() -> None:
     control = socket.socket(fileno=os.dup(1))
     os.dup2(2, 1)  # Launchers may print things.
-    sys.path[:], arguments = pickle.load(sys.stdin.buffer)
+    sys.path[:], arguments, hosts = pickle.load(sys.stdin.buffer)
     kind, scenario, ray_address = pickle.loads(arguments)
     launcher = kind(scenario, ray_address)
+    launcher.announce(hosts)
     orderly = False
     with contextlib.suppress(OSError):
         orderly = _serve(launcher, control)

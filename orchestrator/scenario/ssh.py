@@ -8,6 +8,7 @@ from orchestrator.scenario.fields import (
     LocalPath,
     Port,
     Seconds,
+    choice,
     matching,
     whole,
 )
@@ -15,6 +16,10 @@ from orchestrator.scenario.strict import Strict, described
 
 
 class Ssh(Strict):
+    client: Annotated[str, choice(("built-in", "openssh"), "client")] = described(
+        "What logs in. `openssh` is the `ssh` program, for Kerberos and host certificates.",
+        "built-in",
+    )
     user: Annotated[str, matching(r"[^\s-]\S*", "a user's name")] | None = described(
         "Who to log in as.", None
     )
@@ -28,6 +33,7 @@ class Ssh(Strict):
     parallel: Annotated[int, whole(1, 4096)] = described("How many nodes to bring up at once.", 32)
     python: Line = described("The Python on the nodes.", "python3")
     timeout: Seconds = described("How long a node may take to answer.", 30.0)
+    prolog_timeout: Seconds = described("How long to wait for a node's Slurm prolog.", 600.0)
     cache: Line | None = described(
         "Where nodes keep what they are sent: ~/.cache/orchestrate.", None
     )

@@ -1,6 +1,7 @@
 """A private OpenSSH server on loopback, which lets in the key `user` of its folder."""
 
 import os
+import signal
 import socket
 import subprocess
 import time
@@ -25,7 +26,7 @@ def wait_for(condition):
 
 
 class Server:
-    def __init__(self, folder, name):
+    def __init__(self, folder, name, *more_settings):
         if os.getuid() == 0:
             Path("/run/sshd").mkdir(exist_ok=True)
         with socket.create_server(("127.0.0.1", 0)) as free:
@@ -44,11 +45,15 @@ class Server:
             f"TrustedUserCAKeys={folder}/authority.pub",
             *("StrictModes=no", "PidFile=none", "PasswordAuthentication=no", "MaxStartups=100"),
         ]
-        options = [f"-o{setting}" for setting in settings]
+        options = [f"-o{setting}" for setting in (*more_settings, *settings)]
         self.process = subprocess.Popen(
             ["/usr/sbin/sshd", "-D", "-f", os.devnull, "-E", self.log, *options]
         )
         wait_for(lambda: self.log.exists() and "listening" in self.log.read_text())
+
+    def reload(self):
+        self.process.send_signal(signal.SIGHUP)
+        wait_for(lambda: self.log.read_text().count("listening") > 1)
 
     def known(self, key=None):
         return f"[127.0.0.1]:{self.port} {key or self.key}\n"

@@ -32,7 +32,7 @@ class Pipe(Protocol):
 
 
 class Launcher(ABC):
-    """The controller makes one, and each forwarder another, on which it calls `start` and `close`.
+    """The controller makes one, and each forwarder another, which is the one that starts programs.
 
     So the constructor only checks the settings, and raises `BadInput` if they will not do.
     """
@@ -51,6 +51,9 @@ class Launcher(ABC):
     @abstractmethod
     def start(self, host: str, command: Sequence[str]) -> Pipe:
         """Starts the command on the host, or raises `Unavailable`. Several threads call it."""
+
+    def announce(self, hosts: Sequence[str]) -> None:  # noqa: B027
+        """Called before any `start`, with the hosts that are to come. It must not block."""
 
     def close(self) -> None:  # noqa: B027
         """Releases what `start` took. It is always called, even if the controller is killed."""

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from orchestrator.cluster.launchers.launcher import Launcher, Pipe
 from orchestrator.cluster.launchers.ssh.config import jump_hop, node_hop
+from orchestrator.cluster.launchers.ssh.openssh import OpenSsh
 
 if TYPE_CHECKING:
     from orchestrator.cluster.launchers.ssh.logins import Logins
@@ -15,7 +16,7 @@ class SshLauncher(Launcher):
     name = "ssh"
     hung_code = "ssh-hung"
     _lock = threading.Lock()
-    _logins: "Logins | None" = None
+    _client: "Logins | OpenSsh | None" = None
 
     @staticmethod
     def is_default(ray_address: str | None) -> bool:
@@ -23,14 +24,19 @@ class SshLauncher(Launcher):
 
     def start(self, host: str, command: Sequence[str]) -> Pipe:
         with self._lock:
-            from orchestrator.cluster.launchers.ssh.logins import Logins
+            self._client = self._client or self._new_client()
+        return self._client.start(host, command)
 
-            self._logins = self._logins or Logins(self.scenario.ssh)
-        return self._logins.start(host, command)
+    def _new_client(self) -> "Logins | OpenSsh":
+        if self.scenario.ssh.client == "openssh":
+            return OpenSsh(self.scenario.ssh)
+        from orchestrator.cluster.launchers.ssh.logins import Logins
+
+        return Logins(self.scenario.ssh)
 
     def close(self) -> None:
-        if self._logins:
-            self._logins.close()
+        if self._client:
+            self._client.close()
 
     def controller_address(self, host: str) -> str | None:
         """A name that only the jump host can resolve is taken to lie the same way as it."""

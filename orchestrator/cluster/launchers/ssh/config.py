@@ -12,6 +12,9 @@ from orchestrator.cluster.protocol import last_lines
 from orchestrator.errors import Unavailable
 from orchestrator.scenario.model import Ssh
 
+PAUSES = (0.5, 2.0)
+"""Before further attempts. A busy sshd drops new connections at random (MaxStartups)."""
+
 
 @dataclass(frozen=True)
 class Hop:
@@ -33,6 +36,18 @@ class Hop:
     hash_names: bool
     jumps: tuple[str, ...]
     proxy_command: str | None
+    control_path: str | None
+    keywords: frozenset[str]
+    """Those that this `ssh` printed, and so knows."""
+
+
+def append_lines(known_hosts: Path, text: str) -> None:
+    """The file's folder may be missing, and so may the end of its last line."""
+    known_hosts.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    with known_hosts.open("ab+") as file:
+        file.seek(max(0, file.tell() - 1))
+        gap = "" if file.read(1) in (b"", b"\n") else "\n"
+        file.write(f"{gap}{text}".encode())
 
 
 def _ask_ssh(ssh: Ssh, host: str, user: str | None, port: int | str | None) -> dict[str, list[str]]:
@@ -112,4 +127,6 @@ def _hop(ssh: Ssh, alias: str, settings: dict[str, list[str]]) -> Hop:
         hash_names=one("hashknownhosts") == "yes",
         jumps=tuple(jumps.split(",")) if (jumps := one("proxyjump")) else (),
         proxy_command=filled(command) if (command := one("proxycommand")) else None,
+        control_path=one("controlpath"),
+        keywords=frozenset(settings),
     )

@@ -9,7 +9,7 @@ from typing import Any
 
 import paramiko
 
-from orchestrator.cluster.launchers.ssh.config import Hop
+from orchestrator.cluster.launchers.ssh.config import Hop, append_lines
 from orchestrator.errors import Unavailable
 
 _adding = threading.Lock()
@@ -63,8 +63,8 @@ class KnownHost(paramiko.MissingHostKeyPolicy):
         if "@cert-authority" in others:
             raise Unavailable(
                 "host-key-unknown",
-                f"{shown} is known only through a certificate authority, which cannot be "
-                f"checked here; add the key itself to {self._hop.known_hosts[0]}",
+                f"{shown} is known only through a certificate authority, which the built-in "
+                "client cannot check; set ssh.client to openssh",
             )
         if not self._hop.accept_new:
             raise Unavailable(
@@ -79,8 +79,4 @@ class KnownHost(paramiko.MissingHostKeyPolicy):
         if self._hop.hash_names:
             name = paramiko.HostKeys.hash_host(name)
         with _adding:
-            path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-            with path.open("ab+") as file:
-                file.seek(max(0, file.tell() - 1))
-                gap = "" if file.read(1) in (b"", b"\n") else "\n"
-                file.write(f"{gap}{name} {key.get_name()} {key.get_base64()}\n".encode())
+            append_lines(path, f"{name} {key.get_name()} {key.get_base64()}\n")

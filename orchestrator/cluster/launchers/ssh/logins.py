@@ -8,7 +8,6 @@ import subprocess
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future
 from typing import Any
 
 import fabric
@@ -16,15 +15,13 @@ import paramiko
 
 from orchestrator.cluster import ports
 from orchestrator.cluster.launchers.launcher import Pipe, start_piped
-from orchestrator.cluster.launchers.ssh.config import Hop, jump_hop, node_hop
+from orchestrator.cluster.launchers.ssh.config import PAUSES, Hop, node_hop
 from orchestrator.cluster.launchers.ssh.host_keys import KnownHost
+from orchestrator.cluster.launchers.ssh.jumps import JumpHosts
 from orchestrator.cluster.launchers.ssh.keys import Login
 from orchestrator.errors import Unavailable
 from orchestrator.scenario.model import Ssh
 
-MOST_JUMPS = 8
-PAUSES = (0.5, 2.0)
-"""Before further attempts. A busy sshd drops new connections at random (MaxStartups)."""
 IDLE_TIME = 30.0
 BROKEN = (OSError, EOFError, paramiko.SSHException)
 
@@ -41,10 +38,6 @@ def _cut_after(seconds: float, cut: Callable[[], None]) -> Iterator[None]:
         yield
     finally:
         timer.cancel()
-
-
-class _JumpFailed(Unavailable):
-    """The login to a jump host failed."""
 
 
 class ChannelPipe:
@@ -69,16 +62,13 @@ class ChannelPipe:
 
 
 class Logins:
-    """Each jump host is logged in to once, and carries all the nodes behind it."""
-
     def __init__(self, ssh: Ssh) -> None:
         self._ssh = ssh
-        self._lock = threading.Lock()
-        self._jumps: dict[tuple[str, ...], Future[Any]] = {}
+        self._jumps = JumpHosts(ssh, self._connect)
 
     def start(self, host: str, command: Sequence[str]) -> Pipe:
         hop = node_hop(self._ssh, host)
-        connection = self._connect(hop, hop.jumps, depth=0)
+        connection = self._connect(hop, self._jumps.before(hop))
         try:
             with _cut_after(self._ssh.timeout, connection.close):
                 return ChannelPipe(connection, command)
@@ -87,30 +77,10 @@ class Logins:
             raise Unavailable("ssh-hung", f"sshd started no command: {error}") from error
 
     def close(self) -> None:
-        for jump in list(self._jumps.values()):
-            if jump.done() and not jump.exception():
-                jump.result().close()
+        for jump in self._jumps.logins():
+            jump.close()
 
-    def _jump(self, chain: tuple[str, ...], depth: int) -> Any:
-        if depth > MOST_JUMPS:
-            raise Unavailable("ssh-config", f"ProxyJump through {chain[-1]} goes round in a loop")
-        hop = jump_hop(self._ssh, chain[-1])
-        mine = Future[Any]()
-        with self._lock:  # By depth too, so that a loop cannot wait on itself.
-            future = self._jumps.setdefault((*chain, str(depth)), mine)
-        if future is mine:
-            try:
-                mine.set_result(self._connect(hop, chain[:-1] or hop.jumps, depth))
-            except _JumpFailed as error:  # An earlier hop, which is named already.
-                mine.set_exception(error)
-            except Unavailable as error:
-                mine.set_exception(_JumpFailed(error.code, f"jump host {hop.alias}: {error}"))
-            except Exception as error:
-                mine.set_exception(error)
-        return future.result()
-
-    def _connect(self, hop: Hop, jumps: tuple[str, ...], depth: int) -> Any:
-        gateway = self._jump(jumps, depth + 1) if jumps else None
+    def _connect(self, hop: Hop, gateway: Any) -> Any:
         deadline = time.monotonic() + self._ssh.timeout
         pauses = list(PAUSES)
         while True:

@@ -4,25 +4,18 @@ import contextlib
 import os
 import shutil
 import subprocess
+import threading
 from collections.abc import Sequence
 
-from orchestrator.cluster.launchers.launcher import Launcher, Pipe, start_piped
-from orchestrator.errors import BadInput, Unavailable
+from orchestrator.cluster.launchers.launcher import Launcher, Pipe
+from orchestrator.cluster.launchers.slurm.job import read_job
+from orchestrator.cluster.launchers.slurm.steps import Steps
+from orchestrator.errors import BadInput, OrchestrateError, Unavailable
 from orchestrator.scenario.hosts import expand
 from orchestrator.scenario.model import Scenario
 
-STEP = ("--nodes=1", "--ntasks=1", "--overlap", "--whole", "--cpu-bind=none", "--mpi=none")
-"""One task that has all that the job has on its node, beside any other step."""
-RESHAPING = (
-    *("SLURM_NTASKS", "SLURM_NPROCS", "SLURM_LABELIO", "SLURM_STD", "SLURM_CPU_BIND"),
-    *("SLURM_GPUS", "SLURM_GPU_BIND", "SLURM_TRES_PER_TASK", "SLURM_TRES_BIND"),
-)
-"""Variables, by their beginnings, with which srun would shape our steps like the job's own."""
-
 
 class SlurmLauncher(Launcher):
-    """A step for each node, so that one node's end is not the others'."""
-
     name = "slurm"
 
     def __init__(self, scenario: Scenario, ray_address: str | None = None) -> None:
@@ -30,6 +23,9 @@ class SlurmLauncher(Launcher):
         if not self.is_default(ray_address):
             raise BadInput("the launcher `slurm` needs a job and srun: use sbatch or salloc")
         self._hosts = tuple(expand(os.environ["SLURM_JOB_NODELIST"]))
+        self._announced: set[str] = set()
+        self._lock = threading.Lock()
+        self._steps: Steps | Unavailable | None = None
 
     @staticmethod
     def is_default(ray_address: str | None) -> bool:
@@ -39,6 +35,9 @@ class SlurmLauncher(Launcher):
     def hosts(self) -> tuple[str, ...]:
         return self._hosts
 
+    def announce(self, hosts: Sequence[str]) -> None:
+        self._announced = set(hosts)
+
     def start(self, host: str, command: Sequence[str]) -> Pipe:
         if host not in self._hosts:
             raise Unavailable(
@@ -46,9 +45,24 @@ class SlurmLauncher(Launcher):
                 f"Slurm job {os.environ['SLURM_JOB_ID']} has {os.environ['SLURM_JOB_NODELIST']}, "
                 f"and not {host}",
             )
-        env = {name: text for name, text in os.environ.items() if not name.startswith(RESHAPING)}
-        step = ["srun", *STEP, "--job-name=orchestrate", "--chdir=/", f"--nodelist={host}"]
-        return start_piped([*step, "--export=ALL", "--", *command], env)
+        with self._lock:
+            steps = self._steps = self._steps or self._begin()
+        if isinstance(steps, Unavailable):
+            raise steps
+        return steps.task_on(host).run(command)
+
+    def _begin(self) -> Steps | Unavailable:
+        """All hosts at once, so that their prologs run side by side."""
+        try:
+            steps = Steps(read_job(os.environ["SLURM_JOB_ID"]), self.scenario.ssh)
+        except OrchestrateError as error:
+            return Unavailable("step-failed", str(error))
+        steps.begin([host for host in self._hosts if host in self._announced])
+        return steps
+
+    def close(self) -> None:
+        if isinstance(self._steps, Steps):
+            self._steps.close()
 
     def controller_address(self, host: str) -> str | None:
         """Slurm's name for a node need not be one that resolves."""
