@@ -31,6 +31,8 @@ def test_a_built_wheel_writes_a_starter_and_runs_it_elsewhere(tmp_path):
 
     assert str(site) in call("python", "-c", "import orchestrator; print(orchestrator)").stdout
     assert call("orchestrate", "init").returncode == 0
+    assert call("orchestrate", "validate", "nightly.yaml").returncode == 0
+    assert {"acceptance.yaml", "nightly.sbatch"} <= {path.name for path in work.iterdir()}
     done = call("orchestrate", "run", "scenario.yaml")
     assert done.returncode == 0, done.stdout + done.stderr
     (report,) = work.glob("runs/*-starter/report.html")

@@ -1,29 +1,96 @@
 """`orchestrate init`"""
 
+from __future__ import annotations
+
+import os
 import shlex
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from orchestrator.cli.arguments import AcceptNewHostKeys
 from orchestrator.errors import BadInput
+
+if TYPE_CHECKING:
+    from orchestrator.scenario.model import Scenario
 
 STARTER = Path(__file__).parent / "starter.yaml"
 SCHEMA = "scenario.schema.json"
+NO_GPU = (
+    "No GPU was found, so the examples have made-up hosts and hardware. Edit them, or have them "
+    "filled in, in a new folder: orchestrate init FOLDER/scenario.yaml --nodes 'gpu[01-16]'"
+)
+
+
+def _write_new(path: Path, text: str) -> None:
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("x", encoding="utf-8") as new:
+            new.write(text)
+    except OSError as error:
+        raise BadInput(f"cannot write {error.filename or path}: {error.strerror}") from None
+
+
+def _to_look_at(hosts: str | None, accept_new_host_keys: bool) -> Scenario:
+    from orchestrator.cli.nodes import scenario_from
+    from orchestrator.scenario.hosts import expand
+    from orchestrator.scenario.model import NodeGroup
+
+    scenario = scenario_from(None, accept_new_host_keys)
+    if hosts is None:
+        return scenario
+    try:
+        named = tuple(dict.fromkeys(expand(hosts)))
+    except ValueError as error:
+        raise BadInput(f"--nodes: {error}") from None
+    if not named:
+        raise BadInput("--nodes names no host")
+    return scenario.model_copy(update={"nodes": (NodeGroup(hosts=named),)})
+
+
+def _write_examples(folder: Path, scenario: Scenario) -> None:
+    from orchestrator.cli.examples.as_built import kinds_of
+    from orchestrator.cli.examples.fill import FILLED, shipped
+    from orchestrator.cli.nodes import discovered, warn
+
+    wanted = [name for name in FILLED if not os.path.lexists(folder / name)]
+    for name in (name for name in FILLED if name not in wanted):
+        typer.echo(f"Kept {folder / name}, which was there already.")
+    if not wanted:
+        return
+    kinds = kinds_of(discovered(scenario, None))
+    for name in wanted:
+        _write_new(folder / name, FILLED[name](kinds) if kinds else shipped(name))
+    typer.echo(f"Wrote {', '.join(str(folder / name) for name in wanted)}.")
+    if not kinds:
+        typer.echo(NO_GPU)
+    for kind in kinds:
+        gpus = f"{kind.expect['gpus']} x {kind.expect.get('model', 'GPU')}"
+        typer.echo(f"They expect {gpus} on {kind.hosts}. Check that against what was bought.")
+        for doubt in kind.doubts:
+            warn(f"CHECK: {doubt}")
 
 
 def init(
     file: Annotated[Path, typer.Argument(help="The scenario to write.")] = Path("scenario.yaml"),
+    nodes: Annotated[
+        str | None,
+        typer.Option(
+            "--nodes",
+            metavar="HOSTS",
+            help="Fit the examples to these hosts, and not to the Slurm job's or this machine.",
+            show_default=False,
+        ),
+    ] = None,
+    accept_new_host_keys: AcceptNewHostKeys = False,
 ) -> None:
-    """Write a starter scenario. It runs on any machine, and comes with a schema for editors."""
+    """Write a starter scenario that runs anywhere, and examples that fit the hardware."""
     from orchestrator.scenario import schema
 
-    try:
-        file.parent.mkdir(parents=True, exist_ok=True)
-        with file.open("xb") as new:
-            new.write(STARTER.read_bytes())
-        if not file.with_name(SCHEMA).exists():
-            file.with_name(SCHEMA).write_text(schema.text(), "utf-8")
-    except OSError as error:
-        raise BadInput(f"cannot write {error.filename}: {error.strerror}") from None
+    scenario = _to_look_at(nodes, accept_new_host_keys)
+    _write_new(file, STARTER.read_text("utf-8"))
+    if not os.path.lexists(file.with_name(SCHEMA)):
+        _write_new(file.with_name(SCHEMA), schema.text())
     typer.echo(f"Wrote {file}. Run it with: orchestrate run {shlex.quote(str(file))}")
+    _write_examples(file.parent, scenario)

@@ -67,6 +67,10 @@ class Gallery:
         """A new one, which the caller closes."""
         return Host(next(self._folders), machine, number, self._verbs)
 
+    def healthy(self, machine, nodes):
+        """The ones that it keeps."""
+        return self._hosts(None, machine, nodes, None, False)
+
     def _hosts(self, stack, machine, nodes, change, everywhere):
         hosts = []
         for number in range(1, nodes + 1):

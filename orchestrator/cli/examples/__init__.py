@@ -1,0 +1,1 @@
+"""The examples that `orchestrate init` writes. The repository's `scenarios/` links to them."""

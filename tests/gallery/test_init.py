@@ -1,0 +1,94 @@
+"""The examples that `orchestrate init` writes for the gallery's machines."""
+
+from contextlib import closing, nullcontext
+
+import pytest
+
+from orchestrator.cli.examples import fill
+from orchestrator.cli.examples.as_built import kinds_of
+from orchestrator.inventory.records import Node, Problem
+from orchestrator.results.verdict import verdict
+from orchestrator.scenario.load import parse_scenario
+from tests.gallery.machines import NAMES, machine
+from tests.gallery.nights import run_on
+from tests.gallery.roles import Roles
+from tests.gallery.sample import one_of
+from tests.gallery.states import STATES
+
+
+def healthy(gallery, name, count):
+    return gallery.healthy(machine(name), count)
+
+
+@pytest.mark.parametrize(
+    ("name", "count"), [(name, n) for name in NAMES for n in one_of([1, 2], f"init {name}")]
+)
+def test_the_examples_pass_on_the_healthy_machines_that_they_were_written_for(
+    gallery, tmp_path, name, count
+):
+    hosts = healthy(gallery, name, count)
+    nodes = [host.node for host in hosts]
+    [kind] = kinds = kinds_of(nodes)
+    assert (kind.expect["gpus"], kind.doubts) == (len(machine(name).gpus), [])
+    for example in (fill.nightly, fill.acceptance):
+        out, scenario = tmp_path / example.__name__, parse_scenario(example(kinds))
+        results = run_on(nodes, scenario, nullcontext(Roles(hosts)), out, tmp_path / "history.db")
+        assert verdict(results).exit == 0
+        assert [found.summary for found in results.findings if found.severity != "info"] == []
+        assert {each.state for each in results.verdicts.values()} == {"healthy"}
+
+
+def test_a_dgx_h100_gets_the_expectations_of_the_shipped_acceptance_test(gallery):
+    kinds = kinds_of([host.node for host in healthy(gallery, "dgx-h100", 2)])
+    ours, shipped = map(parse_scenario, (fill.acceptance(kinds), fill.shipped("acceptance.yaml")))
+    assert ours.nodes[0].expect.model_copy(update={"model": "H100"}) == shipped.nodes[0].expect
+    assert [test.name for test in ours.tests] == [test.name for test in shipped.tests]
+    floors = [test.expect.bandwidth.value for test in ours.tests if test.expect.bandwidth]
+    assert floors == [335, 335, 48, 360 / 8]
+    assert "--nodes=2 --gpus-per-node=8" in fill.sbatch(kinds)
+
+
+FAULTS = (
+    *("gpu-vanished", "fallen-off-the-bus", "all-nvlinks-down", "dead-nvswitch", "nvlinks-down"),
+    *("pcie-narrow", "port-down", "port-slow", "rail-card-gone"),
+)
+
+
+def _sick():
+    for state in FAULTS:
+        # Of two GPUs, nothing on the node shows that one has gone.
+        names = [name for name in NAMES if name != "geforce" or state != "gpu-vanished"]
+        names = [name for name in names if STATES[state].applies_to(machine(name))]
+        yield from ((name, state) for name in one_of(names, f"init {state}"))
+
+
+@pytest.mark.parametrize(("name", "state"), list(_sick()))
+def test_a_fault_is_told_and_does_not_become_the_expectation(gallery, name, state):
+    good = [host.node for host in healthy(gallery, name, 2)]
+    [right] = kinds_of(good)
+    with closing(gallery.host(STATES[state].of(machine(name)))) as sick:
+        for nodes in ([sick.node], [sick.node, good[1]]):
+            [kind] = kinds = kinds_of(nodes)
+            assert kind.expect.items() <= right.expect.items()
+            # With its only GPU or port dead, a node does not tell that part's model or rate.
+            assert kind.expect == right.expect or len(nodes) == right.expect["gpus"] == 1
+            assert any(sick.name in doubt for doubt in kind.doubts)
+            assert "# CHECK: " in fill.nightly(kinds)
+            ours, its = (parse_scenario(fill.acceptance(each)) for each in (kinds, [right]))
+            assert [test.name for test in ours.tests] == [test.name for test in its.tests]
+            # Where no link of a kind is up, its rate is unknown, and no floor is made up.
+            unknown = kind.expect != right.expect or (len(nodes), state) == (1, "all-nvlinks-down")
+            for test, meant in zip(ours.tests, its.tests, strict=True):
+                assert test.expect == meant.expect or (unknown and not test.expect.bandwidth)
+
+
+def test_each_kind_of_node_gets_its_own_expect_and_an_absent_one_that_of_most(gallery):
+    [odd] = healthy(gallery, "gh200", 1)
+    nodes = [host.node for host in healthy(gallery, "dgx-h100", 2)]
+    nodes.append(odd.node.model_copy(update={"name": "grace"}))
+    nodes.append(Node(name="down", problem=Problem(code="node-unreachable", reason="it is off")))
+    kinds = kinds_of(nodes)
+    groups = [(g.hosts, g.expect.gpus) for g in parse_scenario(fill.nightly(kinds)).nodes]
+    assert groups == [(("gpu01", "gpu02", "down"), 8), (("grace",), 1)]
+    assert "down could not be looked at" in kinds[0].doubts[0]
+    assert parse_scenario(fill.acceptance(kinds)).hosts == ("gpu01", "gpu02", "down")
