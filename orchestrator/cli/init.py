@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import shlex
 from pathlib import Path
@@ -10,9 +11,10 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from orchestrator.cli.arguments import AcceptNewHostKeys
-from orchestrator.errors import BadInput
+from orchestrator.errors import BadInput, Exit
 
 if TYPE_CHECKING:
+    from orchestrator.cli.examples.as_built import Kind
     from orchestrator.scenario.model import Scenario
 
 STARTER = Path(__file__).parent / "starter.yaml"
@@ -49,17 +51,26 @@ def _to_look_at(hosts: str | None, accept_new_host_keys: bool) -> Scenario:
     return scenario.model_copy(update={"nodes": (NodeGroup(hosts=named),)})
 
 
-def _write_examples(folder: Path, scenario: Scenario) -> None:
+def _kinds(scenario: Scenario) -> list[Kind]:
     from orchestrator.cli.examples.as_built import kinds_of
-    from orchestrator.cli.examples.fill import FILLED, shipped
     from orchestrator.cli.nodes import discovered, warn
+
+    nodes = discovered(scenario, None)
+    if "nodes" in scenario.model_fields_set and all(node.problem for node in nodes):
+        warn("None of the nodes could be looked at, so nothing was written.")
+        raise typer.Exit(Exit.NOT_JUDGED)
+    return kinds_of(nodes)
+
+
+def _write_examples(folder: Path, kinds: list[Kind]) -> None:
+    from orchestrator.cli.examples.fill import FILLED, shipped
+    from orchestrator.cli.nodes import warn
 
     wanted = [name for name in FILLED if not os.path.lexists(folder / name)]
     for name in (name for name in FILLED if name not in wanted):
         typer.echo(f"Kept {folder / name}, which was there already.")
     if not wanted:
         return
-    kinds = kinds_of(discovered(scenario, None))
     for name in wanted:
         _write_new(folder / name, FILLED[name](kinds) if kinds else shipped(name))
     typer.echo(f"Wrote {', '.join(str(folder / name) for name in wanted)}.")
@@ -88,9 +99,11 @@ def init(
     """Write a starter scenario that runs anywhere, and examples that fit the hardware."""
     from orchestrator.scenario import schema
 
-    scenario = _to_look_at(nodes, accept_new_host_keys)
+    if os.path.lexists(file):  # Said at once, since looking at the nodes can take minutes.
+        raise BadInput(f"cannot write {file}: {os.strerror(errno.EEXIST)}")
+    kinds = _kinds(_to_look_at(nodes, accept_new_host_keys))
     _write_new(file, STARTER.read_text("utf-8"))
     if not os.path.lexists(file.with_name(SCHEMA)):
         _write_new(file.with_name(SCHEMA), schema.text())
     typer.echo(f"Wrote {file}. Run it with: orchestrate run {shlex.quote(str(file))}")
-    _write_examples(file.parent, scenario)
+    _write_examples(file.parent, kinds)

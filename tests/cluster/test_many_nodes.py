@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from orchestrator.scenario.load import load_scenario
 from tests.support.bridges import bridges
 from tests.support.cluster import CONTROLLER, ROOT, Testbed, docker, key_pair
 from tests.support.command import Finished, wait_until, write_scenario
@@ -167,6 +168,25 @@ def test_a_second_night_is_private_copies_nothing_and_ends_with_its_controller(s
     assert cleaned.returncode == 0, cleaned.stderr
     assert "node2: nothing to remove\nnode3: removed" in cleaned.stdout
     assert not site.leftovers_after(["node3"], 0)
+
+
+def test_init_fits_the_examples_to_the_nodes_that_answer_and_openssh_reaches_them(
+    site, first_night
+):
+    folder = site.folder / "init"
+    init = ("orchestrate", "init", folder / "scenario.yaml", "--nodes")
+    assert (site.on_controller(*init, "absent").returncode, folder.exists()) == (3, False)
+    done = site.on_controller(*init, "node[2-3],absent")
+    assert (done.returncode, "CHECK: absent" in done.stderr) == (0, True)
+    [group] = load_scenario(folder / "nightly.yaml").nodes
+    assert (group.hosts, group.expect.gpus) == (("node2", "node3", "absent"), 2)
+
+    with (folder / "nightly.yaml").open("a") as file:
+        file.write("ssh: {client: openssh}\n")
+    listed = site.on_controller("orchestrate", "inventory", "--json", folder / "nightly.yaml")
+    codes = [(node["problem"] or {}).get("code") for node in json.loads(listed.stdout)["nodes"]]
+    assert codes == [None, None, "node-unreachable"]
+    assert not site.shell(CONTROLLER, "ps -C ssh -o stat= | grep -v Z", check=False)
 
 
 def test_a_plug_in_of_four_ranks_reaches_the_nodes_and_runs_across_them(site, first_night):

@@ -155,7 +155,8 @@ def test_nodes_that_share_a_step_share_its_ports_and_outlive_each_other(site):
         assert set(listening) <= {name[1:] for name in expand(f"p[{PORTS}]")}
 
         site.shell("node2", "kill -9 $(ps -C sh -o pid=)")
-        site.shell("node3", "kill -9 $(ps -C slurmstepd -o pid=) $(ps -C sh -o pid=)")
+        site.shell(CONTROLLER, f"ss -K dst {site.address('node3')}")  # As a reset would end them.
+        site.shell("node3", "kill -9 $(ps -C slurmstepd,sh -o pid=)", check=False)
         docker("kill", site.container("node4"))
         site.shell(CONTROLLER, "scontrol update NodeName=node4 State=DOWN Reason=test")
         seen = ask("sleep 3; echo alive")  # Longer than WaitTime.

@@ -1,5 +1,6 @@
 """One attempt to launch a step, and what became of each of its nodes."""
 
+import contextlib
 import os
 import re
 import subprocess
@@ -17,10 +18,16 @@ WHOLE_NODES = ("--ntasks-per-node=1", "--overlap", "--whole", "--cpu-bind=none",
 """One task on each node, which has all that the job has there, beside any other step."""
 INDEPENDENT = ("--no-kill", "--kill-on-bad-exit=0", "--wait=0")
 """Neither a node's failure nor a task's end is the other tasks' end."""
+TOLERANT = {"SLURM_PTY_PORT": "0"}
+"""Without it, srun ends the step if its stream to one node breaks (`step_launch_notify_io_failure`
+in Slurm's source). No option does the same, and without --pty nothing else reads the variable."""
 KEPT = re.compile(
     "(?!SLURM_|SRUN_)|SLURM_(JOB_ID$|CONF|JWT|SACK|CLUSTER|WORKING_CLUSTER|NODE_ALIASES|SPANK)"
 )
 """Of Slurm's variables, those that lead to the job. The rest would shape our steps like its own."""
+
+END_TIME = 5.0
+"""For srun to end by itself, which it does not while it waits for a node that has died."""
 
 _NOT_LAUNCHED = re.compile(r"Task launch for \S+ failed on node (\S+): (.*)")
 _EXITED = re.compile(r"srun: error: (\S+): tasks? [\d,-]+: ")
@@ -49,7 +56,7 @@ class Srun:
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            env=env | listener.admit(self._take),
+            env=env | TOLERANT | listener.admit(self._take),
         )
         threading.Thread(target=self._read, daemon=True).start()
 
@@ -70,16 +77,22 @@ class Srun:
                 margin = min(1.0, (time.monotonic() - self._began) / 10)
                 if not self._changed.wait_for(lambda: self.given_up or self.slow, margin):
                     return True
-            self.cancel()
-            return False
+            self.hang_up()
+        self.end(time.monotonic() + (END_TIME if self.tasks and not self.given_up else 0))
+        return False
 
-    def cancel(self) -> None:
-        """srun has a child that cancels the step when srun is killed."""
+    def hang_up(self) -> None:
+        """Its tasks end when their connections do."""
         with self._changed:
-            self._process.kill()
             self.hosts = ()
             for task in self.tasks.values():
                 task.connection.close()
+
+    def end(self, deadline: float) -> None:
+        """Lets srun hear of its tasks' ends. If it is killed, a child of it cancels the step."""
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(max(0.0, deadline - time.monotonic()))
+        self._process.kill()
 
     def _pending(self) -> set[str]:
         return set(self.hosts) - self.tasks.keys() - self.failed.keys()

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from concurrent.futures import Future
 
 from orchestrator.cluster.launchers.slurm.job import Job, failed_prologs
-from orchestrator.cluster.launchers.slurm.srun import Srun
+from orchestrator.cluster.launchers.slurm.srun import END_TIME, Srun
 from orchestrator.cluster.launchers.slurm.tasks import Listener, Task
 from orchestrator.errors import Unavailable
 from orchestrator.scenario.hosts import compress
@@ -43,7 +43,10 @@ class Steps:
             self._closed = True
         self._listener.close()
         for srun in self._sruns:
-            srun.cancel()
+            srun.hang_up()
+        deadline = time.monotonic() + END_TIME
+        for srun in self._sruns:
+            srun.end(deadline)
 
     def _begin(self, hosts: Sequence[str]) -> Wanted:
         wanted: Wanted = {host: Future() for host in hosts}
