@@ -1,8 +1,8 @@
 """The task that a step starts on each node, and the port to which it connects back.
 
-srun's own streams will not do as a node's pipe. It sends its input to all of a step's nodes, so each
-would get every node's layers, and one that stopped reading would hold up the rest. So a task leaves
-them for a connection of its own.
+srun's own streams will not do as a node's pipe. It sends its input to all of a step's nodes, so
+each would get every node's layers, and one that stopped reading would hold up the rest. So a task
+leaves them for a connection of its own.
 
 Each step has two secrets, which travel in its environment, where other users cannot see them. A
 task sends the first. It runs only a command that comes with the second, since whoever has the port
