@@ -42,7 +42,7 @@ class Agents:
         self._remote = set(hosts) - (set() if launcher.uses_ray_address else {LOCALHOST})
         if self._remote:
             log.info("starting %d nodes by the launcher %s", len(self._remote), launcher.name)
-            connections.start_forwarders(launcher, len(self._remote))
+            connections.start_forwarders(launcher, [h for h in self.hosts if h in self._remote])
             from orchestrator.cluster.installer import Installer
 
             self._installer = Installer(launcher, say)
@@ -105,7 +105,7 @@ class Agents:
         log.debug("%s: connecting", host)
         connection = self._connections.open(host, self._installer.command)
         self.logs.connections[host] = connection
-        connection.receive(LAUNCH_TIME)
+        connection.receive(LAUNCH_TIME + self.scenario.ssh.prolog_timeout)
         self._installer.install(host, connection, agent)
         return connection
 
