@@ -72,8 +72,9 @@ class JobSettings:
 
     def __post_init__(self) -> None:
         for flag in _flags(self.options):
-            for why in (why for why, flags in _OURS.items() if flag in flags):
-                raise BadInput(f"a sweep cannot give sbatch {flag}: {why}")
+            for why, flags in _OURS.items():
+                if any(each.startswith(flag) for each in flags):  # sbatch takes abbreviations.
+                    raise BadInput(f"a sweep cannot give sbatch {flag}: {why}")
 
     @property
     def run_seconds(self) -> int:
