@@ -10,9 +10,10 @@ import typer
 from typer.core import TyperCommand
 
 from orchestrator.cli.arguments import Verbose
+from orchestrator.cli.durations import seconds_of
 from orchestrator.errors import BadInput, Exit
 from orchestrator.runner.check.job import node_name
-from orchestrator.runner.check.records import Answer, Request, own_fault
+from orchestrator.runner.check.records import Answer, GpuOrder, Request, own_fault
 
 _SHORTEST, _LONGEST = 1, 3600
 
@@ -42,13 +43,7 @@ class CheckCommand(TyperCommand):
 def _seconds(text: str | None) -> float:
     if text is None:
         return Request("").timeout
-    from orchestrator.scenario.units import parse_duration
-
-    try:
-        seconds = parse_duration(text)
-    except ValueError as error:
-        raise BadInput(f"--timeout: {error}") from None
-    if not _SHORTEST <= seconds <= _LONGEST:
+    if not _SHORTEST <= (seconds := seconds_of("--timeout", text)) <= _LONGEST:
         raise BadInput(f"--timeout: expected a time from 1s to 1h, found {text}")
     return seconds
 
@@ -68,6 +63,10 @@ def check(
     all_gpus: Annotated[
         bool, typer.Option("--all-gpus", help="Check all the node's GPUs, and not only the job's.")
     ] = False,
+    gpu_order: Annotated[
+        GpuOrder | None,
+        typer.Option(help="How Slurm numbers the GPUs: pci with AutoDetect, and otherwise minor."),
+    ] = None,
     timeout: Annotated[
         str | None, typer.Option(metavar="TIME", help="The hard limit. 30s unless given.")
     ] = None,
@@ -82,7 +81,8 @@ def check(
     try:
         from orchestrator.runner.check.limit import check_in_time
 
-        answer = check_in_time(Request(name, scenario, passive, all_gpus, _seconds(timeout)))
+        request = Request(name, scenario, passive, all_gpus, _seconds(timeout), gpu_order)
+        answer = check_in_time(request)
     except BadInput as error:
         answer = _wrong(error)
     except Exception as error:

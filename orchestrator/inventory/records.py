@@ -20,6 +20,8 @@ _OLD_REASONS = {
     "It is an integrated GPU.": "integrated",
     "in MIG mode": "mig",
 }
+_NOBODYS = ("passed through", "ExcludedGpus")
+"""In the reason of a GPU that no job on the host can have."""
 
 
 class Record(BaseModel):
@@ -153,6 +155,12 @@ class Device(Record):
     def in_mig_mode(self) -> bool:
         """It would be ours to test, were it not cut into instances."""
         return self.state_code == "mig"
+
+    @property
+    def withheld(self) -> bool:
+        """Another job or container could test it, but this one was not given it."""
+        nobodys = self.state_code or any(each in (self.state_reason or "") for each in _NOBODYS)
+        return self.state == "not-ours" and not nobodys
 
 
 class Nic(Record):

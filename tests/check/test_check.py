@@ -66,10 +66,25 @@ def test_passive_starts_cuda_only_where_a_fabric_may_be_down(tmp_path, machine, 
     assert done.verdict == ((1, "DRAIN") if starts_cuda else (0, "OK"))
 
 
-def test_passive_does_not_clear_a_node_on_which_cuda_failed_to_start(tmp_path):
-    done = check("--passive", env=fake_cuda(tmp_path, 2, init_error=999).env)
+@pytest.mark.parametrize(
+    ("machine", "says"),
+    [({"init_error": 999}, "cuInit gives 999"), ({"driver": "525.60.13"}, "535 or newer")],
+)
+def test_passive_does_not_clear_a_node_on_which_cuda_cannot_work(tmp_path, machine, says):
+    done = check("--passive", env=fake_cuda(tmp_path, 2, **machine).env)
     assert done.verdict == (0, "NOT-JUDGED")
-    assert "cuInit gives 999" in done.line
+    assert says in done.line
+
+
+def test_an_xid_in_the_kernels_log_comes_with_what_clears_it(tmp_path):
+    logged = """
+from orchestrator.inventory import kernel_log as log
+xid = "NVRM: Xid (PCI:0000:a0:00): 119, Timeout waiting for RPC from GSP"
+log.read = lambda root: [log.Message(log.uptime(root), xid)]
+"""
+    done = check("--passive", env=fake_cuda(tmp_path, 1, nvlink=None).env, setup=logged)
+    assert done.exit == 1
+    assert done.line.endswith("(GSP timeout) just now. After a reset, run dmesg --clear")
 
 
 @pytest.mark.parametrize(
@@ -80,6 +95,7 @@ def test_passive_does_not_clear_a_node_on_which_cuda_failed_to_start(tmp_path):
         ({"corrupt_once": [1]}, "DEGRADED", "corrupts data, though only once"),
         ({"ecc_during": [2]}, "DRAIN", "GPU 2 (serial TEST90470f21) counted uncorrectable"),
         ({"lost_during": [0]}, "DRAIN", "GPU 0 (serial TEST6d5b7a3e) no longer answers"),
+        ({"xid_during": {0: 31}}, "NOT-JUDGED", "GPU 0 raised Xid 31"),
         ({"nvlink": None, "init_error": 802}, "DRAIN", "cuInit gives 802"),
         ({"init_error": 999}, "NOT-JUDGED", "no bytes moved; not checked: GPUs 0,1,2 (CUDA does"),
     ],
@@ -151,6 +167,28 @@ def test_a_prolog_within_the_jobs_cgroup_checks_what_it_may_open(tmp_path):
     dev = f"from orchestrator.runner.check import job; job._DEV = job.Path({str(tmp_path)!r})"
     done = check(env=fake.env | PROLOG | {"CUDA_VISIBLE_DEVICES": 1}, setup=dev)
     assert (done.verdict, opened(fake)) == ((0, "HEALTHY"), [1])
+
+
+MINORS_REVERSED = """
+import pynvml
+minor = pynvml.nvmlDeviceGetMinorNumber
+pynvml.nvmlDeviceGetMinorNumber = lambda handle: 401 - minor(handle)
+"""
+
+
+def test_a_prolog_does_not_guess_which_gpu_slurms_number_means(tmp_path):
+    fake = fake_cuda(tmp_path, 2, corrupt=[1])
+    how = {"env": fake.env | PROLOG | {"CUDA_VISIBLE_DEVICES": 0}, "setup": MINORS_REVERSED}
+    unsure = check(**how)
+    assert (unsure.verdict, opened(fake)) == ((0, "NOT-JUDGED"), [])
+    assert "give --gpu-order" in unsure.line
+    assert check("--gpu-order=minor", **how).line.startswith("DRAIN gpu07: GPU 1 (serial")
+    assert opened(fake) == [1]
+
+
+def test_a_job_with_mig_instances_has_the_state_of_their_gpu_judged(tmp_path):
+    fake = fake_cuda(tmp_path, 1, nvlink=None, mig=[0], settings={0: {"remap_failed": 1}})
+    assert check(env=fake.env | PROLOG | {"CUDA_VISIBLE_DEVICES": "MIG-5c89"}).exit == 1
 
 
 def test_all_gpus_goes_beyond_the_jobs(tmp_path):
@@ -245,9 +283,9 @@ def test_a_vendor_with_no_copier_is_said_to_be_unchecked(tmp_path):
 def test_the_recipe_for_nhc_gives_it_the_reason(tmp_path):
     fake = fake_cuda(tmp_path, 1, nvlink=None, settings={0: {"remap_failed": 1}})
     script = f'die() {{ echo "$2"; }}\n{recipe("function")}\ncheck_orchestrate'
-    done = subprocess.run(
-        ["bash", "-c", script], env=fake.environ(), capture_output=True, text=True
-    )
+    warning = fake.environ(PYTHONWARNINGS="no-such-action")
+    done = subprocess.run(["bash", "-c", script], env=warning, capture_output=True, text=True)
+    assert "no-such-action" in done.stderr
     assert done.returncode == 1
     assert done.stdout.startswith("check_orchestrate: GPU 0 (serial TEST6d5b7a3e) has a bad row")
 

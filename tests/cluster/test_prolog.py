@@ -47,7 +47,7 @@ class Site(Testbed):
     def start_slurm(self, host):
         script = (ROOT / "tests/cluster/testbed/slurm").read_text()
         self.shell(host, f"bash -s true {','.join(NODES)}", stdin=script)
-        patient = recipe("#!/bin/bash").replace(" check 2>", " check --timeout 5m 2>")
+        patient = recipe("#!/bin/bash").replace(" check)", " check --timeout 5m)")
         self.shell(host, CONFIGURE, stdin=patient)
         if host == CONTROLLER:
             self.shell(host, "slurmctld -L /run/slurm/slurmctld.log")

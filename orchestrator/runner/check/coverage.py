@@ -25,6 +25,11 @@ def why_left_alone(node: Node, gpu: Device) -> str | None:
         return f"it {blocking.words}"
     if not vendor.copier:
         return f"the vendor {vendor.name} has no copier"
+    return _lacking(node, gpu)
+
+
+def _lacking(node: Node, gpu: Device) -> str | None:
+    vendor = vendors.find(gpu.kind)
     return node.lacks.get(vendor.software or vendor.name)
 
 
@@ -46,8 +51,10 @@ class Coverage:
     def leave(self, gpu: Device, why: str) -> None:
         self._left[why.rstrip(".")].append(self._node.name_of(gpu))
 
-    def move_nothing(self, why: str) -> None:
-        self._moved = f"no bytes moved ({why})"
+    def move_nothing(self, why: str | None) -> None:
+        self._moved += f" ({why})" if why else ""
+        if lacking := next(filter(None, (_lacking(self._node, gpu) for gpu in self.ours)), None):
+            self.gaps.append(lacking.rstrip("."))
         if error := next(filter(None, (gpu.counters.get("cuda_init") for gpu in self.ours)), None):
             self.gaps.append(f"CUDA does not start (cuInit gives {error})")
 

@@ -6,8 +6,7 @@ from collections.abc import Mapping, MutableMapping
 from pathlib import Path
 
 _NODE_SCRIPTS = ("prolog_slurmd", "epilog_slurmd")
-_CUDA, _LEVEL_ZERO = _MASKS = ("CUDA_VISIBLE_DEVICES", "ZE_AFFINITY_MASK")
-_NO_SUCH_GPU = "9999"
+CUDA, _LEVEL_ZERO = _MASKS = ("CUDA_VISIBLE_DEVICES", "ZE_AFFINITY_MASK")
 _DEV = Path("/dev")
 
 
@@ -16,6 +15,11 @@ def node_name(environment: Mapping[str, str]) -> str:
     in_a_pod = "KUBERNETES_SERVICE_HOST" in environment
     named = environment.get("SLURMD_NODENAME") or (in_a_pod and environment.get("NODE_NAME"))
     return named or socket.gethostname().partition(".")[0]
+
+
+def in_node_script(environment: Mapping[str, str]) -> bool:
+    """Whether this is a prolog or an epilog."""
+    return environment.get("SLURM_SCRIPT_CONTEXT") in _NODE_SCRIPTS
 
 
 def _confined() -> bool:
@@ -32,7 +36,7 @@ def choose_gpus(environment: MutableMapping[str, str], *, all_gpus: bool) -> boo
         for mask in _MASKS:
             environment.pop(mask, None)
         return True
-    if environment.get("SLURM_SCRIPT_CONTEXT") not in _NODE_SCRIPTS:
+    if not in_node_script(environment):
         return True
     if not any(environment.get(mask) for mask in _MASKS):  # As with Flags=no_gpu_env in gres.conf.
         if not (numbers := environment.get("SLURM_JOB_GPUS")):
@@ -42,9 +46,5 @@ def choose_gpus(environment: MutableMapping[str, str], *, all_gpus: bool) -> boo
         # By this the mask is known to count cards and not tiles. Slurm sets it only in a job.
         environment["SLURM_GPUS_ON_NODE"] = str(cards.count(",") + 1)
     if _confined():  # NVML then lists only the job's GPUs, and counts them from 0.
-        environment.pop(_CUDA, None)
-    elif environment.get(_CUDA):
-        # A GPU that the driver has lost passes its number to the next one. A list that names an
-        # absent GPU makes discovery count every broken GPU as ours.
-        environment[_CUDA] += f",{_NO_SUCH_GPU}"
+        environment.pop(CUDA, None)
     return True

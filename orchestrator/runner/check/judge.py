@@ -1,6 +1,6 @@
 """A run's rules, applied to one node that has no history and no like nodes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from orchestrator.analysis.device_faults import device_faults
 from orchestrator.analysis.hardware import hardware_findings
 from orchestrator.analysis.health import judge_health
 from orchestrator.analysis.peer_groups import PeerGroups
-from orchestrator.inventory.records import Health, Node
+from orchestrator.inventory.records import Device, Health, Node
 from orchestrator.results.node_verdicts import verdict_of_findings
 from orchestrator.results.records import CaseResult, End, Finding, NodeVerdict, Results, Run
 from orchestrator.scenario.hosts import LOCALHOST
@@ -21,6 +21,8 @@ from orchestrator.scenario.model import Acknowledgement, NodeGroup, Scenario
 
 _NO_FAULT = ("gpus-not-ours", "expect-unverified")
 """A job has only some GPUs, and a check puts no load on a link."""
+_HELD_TO_TWINS = ("nvlinks-down", "pcie-narrow", "pcie-slow")
+"""These also come from comparing a node's GPUs with each other."""
 
 
 def _short(host: str) -> str:
@@ -57,15 +59,37 @@ class Judge:
         return cls(name, load_scenario(path))
 
     def _own_part(self, scenario: Scenario) -> tuple[NodeGroup, tuple[Acknowledgement, ...]]:
-        """As in a Slurm job, a lone group stands for any node."""
+        """A prolog runs on all of a cluster's nodes, so only `localhost` stands for any."""
         groups = {host: group for group in scenario.nodes for host in group.hosts}
         alike = (host for host in groups if _short(host) == _short(self._name))
         host = self._name if self._name in groups else next(alike, LOCALHOST)
         notes = tuple(_renamed(note, host, self._name) for note in scenario.acknowledged)
-        if host in groups or len(scenario.nodes) == 1:
-            return groups.get(host, scenario.nodes[0]), notes
+        if host in groups:
+            return groups[host], notes
         self.unchecked.append("`expect` (no group of the scenario has this node)")
         return NodeGroup.model_construct(), notes
+
+    def _of_hardware(self, node: Node, read: Sequence[CaseResult]) -> Iterator[Finding]:
+        """A job's few GPUs are no sample of the node: among them, a sound one may be the odd one.
+
+        So a fault must show among all the GPUs too, or, where some are hidden, in that GPU alone.
+        """
+        others = [gpu for gpu in node.devices if gpu.withheld]
+        all_known = all(gpu.driver for gpu in others)
+
+        def is_confirmed(found: Finding) -> bool:
+            ours = (gpu for gpu in node.devices if node.place(gpu) != found.parts[0].name)
+            changed, state = (others, "ready") if all_known else (list(ours), "not-ours")
+            again = hardware_findings(self._scenario, [_with_state(node, changed, state)], read)
+            alike = (each for each in again if each.drain and each.code == found.code)
+            return any(each.parts == found.parts or each.parts[0].kind == "node" for each in alike)
+
+        for found in hardware_findings(self._scenario, [node], read):
+            compared = found.drain and found.code in _HELD_TO_TWINS and found.parts[0].kind == "gpu"
+            if not (others and compared) or is_confirmed(found):
+                yield found
+            elif not all_known:
+                yield found.model_copy(update={"drain": ()})
 
     def verdict(
         self,
@@ -77,7 +101,7 @@ class Judge:
         """None if nothing speaks against the node. Then comes what of `expect` was not checked."""
         node = node.model_copy(update={"labels": self._scenario.nodes[0].labels})
         read = [_read_around(node, id, own) for id, own in (health or {}).items()]
-        found = [*hardware_findings(self._scenario, [node], read), *device_faults([*read, *cases])]
+        found = [*self._of_hardware(node, read), *device_faults([*read, *cases])]
         found += [*blamed, *case_warnings(read, ())]
         unproven = any(each.code == "expect-unverified" for each in found)
         found = [each for each in found if each.code not in _NO_FAULT]
@@ -89,6 +113,15 @@ class Judge:
         results = Results.model_construct(run=run, nodes=(node,), cases=(), findings=tuple(found))
         unchecked = ["part of `expect` (it cannot be read, or only under load)"] * unproven
         return verdict_of_findings(results), self.unchecked + unchecked
+
+
+def _with_state(node: Node, gpus: Sequence[Device], state: str) -> Node:
+    changed = {gpu.id for gpu in gpus if gpu.discrete and gpu.state != "broken"}
+    devices = (
+        each.model_copy(update={"state": state}) if each.id in changed else each
+        for each in node.devices
+    )
+    return node.model_copy(update={"devices": tuple(devices)})
 
 
 def _read_around(node: Node, id: str, health: Health) -> CaseResult:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
+from orchestrator.analysis.health import symptoms_of
 from orchestrator.engine.device_lock import DeviceLock
 from orchestrator.errors import Unavailable
 from orchestrator.inventory import vendors
@@ -19,6 +20,9 @@ from orchestrator.runner.log import phase
 
 _TO_READ_AGAIN = 1 / 30
 """The share of the time limit that the copies leave for the readings after them."""
+_OLD_XID = "critical-xid"
+_AFTER_A_RESET = ". After a reset, run dmesg --clear"
+"""A reset leaves no line in the kernel's log, so the next job would drain the node again."""
 
 
 class NodeCheck:
@@ -30,7 +34,7 @@ class NodeCheck:
 
     def run(self, *, job_has_gpus: bool) -> Answer:
         with phase("wait for the list of devices"):
-            node = self._listed()
+            node, unknown = self._listed() or (None, None)
         if node is None:
             verdict, _ = self._judge.verdict(Node(name=self._request.name), blamed=self._hangs)
             hung = self._hangs and verdict
@@ -38,21 +42,26 @@ class NodeCheck:
         with phase("judge the standing state"):
             verdict, unchecked = self._judge.verdict(node)
         coverage = Coverage(node)
-        if self._request.passive or not job_has_gpus or (verdict and verdict.state == "drain"):
-            coverage.move_nothing("--passive" if job_has_gpus else "the job has no GPU")
+        if verdict and verdict.state == "drain":
+            return Answer("drain", verdict.reason + _AFTER_A_RESET * (verdict.code == _OLD_XID))
+        if unknown:
+            coverage.gaps.append(unknown)
+        if self._request.passive or unknown or not job_has_gpus:
+            why = "--passive" if self._request.passive else None
+            coverage.move_nothing(why if job_has_gpus else "the job has no GPU")
             return _answer(verdict, coverage, unchecked, "ok")
         if free := _take_free(node, coverage):
             verdict, unchecked = self._move_bytes(node, free, coverage)
         coverage.gaps += self._gaps
         return _answer(verdict, coverage, unchecked, "healthy")
 
-    def _listed(self) -> Node | None:
+    def _listed(self) -> tuple[Node, str | None] | None:
         if (loaded := self._reader.receive(self._deadline)) is not None:
             why = loaded.reason if isinstance(loaded, Died) else "the time ran out"
             self._gaps.append(f"the devices could not be listed: {why}")
             return None
-        node: Node | None = self._read(None, "the devices were listed")
-        return node
+        listed: tuple[Node, str | None] | None = self._read(None, "the devices were listed")
+        return listed
 
     def _read(self, request: tuple[str, Sequence[Device]] | None, doing: str) -> Any:
         """The reader's answer. None if there is none, and the reason is then kept."""
@@ -98,6 +107,10 @@ class NodeCheck:
         with phase("judge the copies"):
             blame = Blame(node, attempts, health)
             coverage.add(gpus, blame.cases, blame.excused, why)
+            for gpu in (gpu for gpu in gpus if gpu.id in health):
+                # A program's own bad access raises these too, so they neither drain nor clear.
+                raised = (each for each in symptoms_of(health[gpu.id]) if each.provokable)
+                self._gaps += (f"GPU {node.name_of(gpu)} {each.words}" for each in raised)
             return self._judge.verdict(node, health, blame.cases, blame.findings() + self._hangs)
 
     def _drains_by_a_full_survey(self) -> NodeVerdict | None:

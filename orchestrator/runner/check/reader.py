@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
 from importlib import import_module
 from multiprocessing.connection import Connection
 from typing import TYPE_CHECKING
 
 from orchestrator.inventory.preload import preload
 from orchestrator.runner.check.child import Died, workspace
+from orchestrator.runner.check.job import in_node_script
 from orchestrator.runner.check.records import Request
 from orchestrator.runner.log import phase
 
@@ -21,6 +23,7 @@ def _serve(caller: Connection, request: Request) -> None:
         from orchestrator.inventory import vendors
         from orchestrator.inventory.health import Monitor
         from orchestrator.inventory.survey import survey
+        from orchestrator.runner.check.numbering import renumber
 
         for name in vendors.BUILT_IN:
             import_module(f"{vendors.__name__}.{name}.discovery")
@@ -30,8 +33,9 @@ def _serve(caller: Connection, request: Request) -> None:
     with phase("meanwhile, wait for NVML to start"):
         starting.join()
     with phase("meanwhile, list the devices"):
+        unknown = renumber(os.environ, request.gpu_order) if in_node_script(os.environ) else None
         node = survey(request.name, quick=True)
-    caller.send(node)
+    caller.send((node, unknown))
     monitors: dict[str, Monitor] = {}
     while True:
         gpus: list[Device]
@@ -48,7 +52,10 @@ def _serve(caller: Connection, request: Request) -> None:
 
 
 def serve(caller: Connection, request: Request) -> None:
-    """Sends None once it is loaded, and then the node. Then it answers requests."""
+    """Sends None once it is loaded, and then the node with why the job's GPUs are unknown, if so.
+
+    Then it answers requests.
+    """
     try:
         _serve(caller, request)
     except Exception as error:

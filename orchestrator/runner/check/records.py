@@ -6,6 +6,8 @@ from typing import Literal, NamedTuple
 State = Literal["ok", "healthy", "degraded", "drain", "not-judged"]
 """A node's states in a run, and `ok` for one of which only the standing state was judged."""
 
+GpuOrder = Literal["pci", "minor"]
+
 _LONGEST = 900
 
 
@@ -15,6 +17,7 @@ class Request(NamedTuple):
     passive: bool = False
     all_gpus: bool = False
     timeout: float = 30.0
+    gpu_order: GpuOrder | None = None
 
 
 class Answer(NamedTuple):

@@ -130,7 +130,7 @@ def _describe(handle: Handle, driver: str | None, root: Path) -> tuple[Device, n
     )
     if ask(pynvml.nvmlDeviceGetBusType, handle) == pynvml.NVML_BUS_TYPE_FPCI:
         device = _with_state(device, "not-ours", "integrated", "integrated")
-    elif (ask(pynvml.nvmlDeviceGetMigMode, handle) or [0])[0] == pynvml.NVML_DEVICE_MIG_ENABLE:
+    elif nvml.in_mig_mode(handle):
         device = _with_state(device, "not-ours", IN_MIG_MODE, "mig")
     elif others := nvml.others_on(handle, None, root):
         device = _with_state(device, "busy", f"in use by {', '.join(others)}")

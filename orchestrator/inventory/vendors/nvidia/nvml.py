@@ -77,6 +77,11 @@ def read_field(handle: Handle, field: int, scope: int = 0) -> int | None:
     return read_fields(handle, [(field, scope)]).get((field, scope))
 
 
+def in_mig_mode(handle: Handle) -> bool:
+    current, *_ = ask(pynvml.nvmlDeviceGetMigMode, handle) or [None]
+    return bool(current == pynvml.NVML_DEVICE_MIG_ENABLE)
+
+
 @cache
 def _process_list_version() -> int:
     """Up to 535.86 the third version wrote longer records than its name says. 535.98 lacks it."""
