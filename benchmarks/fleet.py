@@ -28,7 +28,7 @@ _COPIED = {
     " headline, nodes, cases, images FROM runs WHERE key",
     "nodes": "name, run + :by, inventory, verified, good FROM nodes WHERE run",
     "verdicts": "name, run + :by, state, reason FROM verdicts WHERE run",
-    "whole_nodes": "name, run + :by FROM whole_nodes WHERE run",
+    "extents": "name, run + :by, whole FROM extents WHERE run",
     "cases": "run + :by, path, status, code, bandwidth, latency, norm, missed FROM cases WHERE run",
 }
 

@@ -53,6 +53,11 @@ class Row(NamedTuple):
         return None if self.seconds is None else span(self.seconds)
 
     @property
+    def partly_healthy(self) -> bool:
+        verdict = self.standing.verdict
+        return bool(verdict and verdict.state == "healthy" and not verdict.whole)
+
+    @property
     def reason(self) -> str:
         if not (verdict := self.standing.verdict):
             return ""
@@ -102,6 +107,10 @@ class FleetView:
     def stale(self) -> int:
         return sum(row.stale for row in self.rows)
 
+    @cached_property
+    def partly_healthy(self) -> int:
+        return sum(row.partly_healthy for row in self.rows)
+
     @property
     def drain_list(self) -> str:
         return compress(sorted((r.node for r in self.rows if r.state == "drain"), key=_naturally))
@@ -109,8 +118,12 @@ class FleetView:
     @property
     def headline(self) -> str:
         said = (f"{self.counts[state]:,} {WORDS[state]}" for state in WORDS if self.counts[state])
-        stale = f" ({self.stale:,} of them over {span(self.max_age)} ago)" if self.stale else ""
-        return f"{count(len(self.rows), 'node')}: {', '.join(said)}{stale}"
+        limits = {
+            f"over {span(self.max_age)} ago": self.stale,
+            "only in a part of the scenario": self.partly_healthy,
+        }
+        but = ", ".join(f"{number:,} of them {how}" for how, number in limits.items() if number)
+        return f"{count(len(self.rows), 'node')}: {', '.join(said)}" + f" ({but})" * bool(but)
 
     def ago(self, when: datetime | None) -> str:
         return f"{span((self.now - when).total_seconds())} ago" if when else "never"

@@ -33,7 +33,7 @@ _OF_A_RUN = (
     "node_counters",
     "verdicts",
     "findings",
-    "whole_nodes",
+    "extents",
 )
 
 

@@ -43,7 +43,7 @@ CREATE TABLE medians (
 # signature for that metric, and `norm` is set only where the metric is held to its history.
 # `method_keys` has the paths whose method's key is not the words in `paths.method`.
 # `ports` has the figures of the ports whose partners are drawn.
-# `whole_nodes` has the nodes to which a narrowed run gave the whole scenario.
+# `extents` says whether a run tested all of a node, in all of the scenario.
 # `missed` has the nodes of a sweep's jobs that left no results.
 _LATER_TABLES = (
     "method_keys (id INTEGER PRIMARY KEY, key TEXT NOT NULL)",
@@ -60,7 +60,8 @@ _LATER_TABLES = (
     "findings (run INTEGER NOT NULL, part TEXT NOT NULL, device TEXT, code TEXT NOT NULL,"
     " severity TEXT NOT NULL, summary TEXT NOT NULL, PRIMARY KEY (run, part, code, severity))"
     " WITHOUT ROWID",
-    "whole_nodes (name TEXT NOT NULL, run INTEGER NOT NULL, PRIMARY KEY (name, run)) WITHOUT ROWID",
+    "extents (name TEXT NOT NULL, run INTEGER NOT NULL, whole INTEGER NOT NULL,"
+    " PRIMARY KEY (name, run)) WITHOUT ROWID",
     "missed (name TEXT NOT NULL, scenario TEXT NOT NULL, started REAL NOT NULL,"
     " reason TEXT NOT NULL, folder TEXT NOT NULL, PRIMARY KEY (name, scenario, started))"
     " WITHOUT ROWID",

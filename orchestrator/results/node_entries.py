@@ -93,7 +93,7 @@ def write_findings(db: Connection, run: int, results: Results) -> None:
         f"INSERT OR REPLACE INTO verdicts VALUES (?, {run}, ?, ?)",
         ((name, each.state, each.reason) for name, each in results.verdicts.items()),
     )
-    if results.run.narrowed and results.run.partly_tested is not None:
-        whole = results.verdicts.keys() - set(results.run.partly_tested)
-        insert = f"INSERT OR REPLACE INTO whole_nodes VALUES (?, {run})"
-        db.executemany(insert, ((name,) for name in whole))
+    if results.run.partly_tested is not None:
+        partly = set(results.run.partly_tested)
+        insert = f"INSERT OR REPLACE INTO extents VALUES (?, {run}, ?)"
+        db.executemany(insert, ((name, name not in partly) for name in results.verdicts))

@@ -299,7 +299,7 @@ class Run(Record):
     seed: int | None = None
     """It chose the partners of `fabric` and `bisection`. None if no test has those."""
     partly_tested: tuple[str, ...] | None = None
-    """The nodes that had less than the whole scenario. None in a run that did not record it."""
+    """The nodes that had only a part of the scenario or of their GPUs. None if not recorded."""
 
     @property
     def folder(self) -> Path:

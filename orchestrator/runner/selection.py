@@ -2,8 +2,11 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from math import inf
 
+from orchestrator.analysis.expected import expects_of
 from orchestrator.errors import BadInput
+from orchestrator.inventory.like_nodes import answering
 from orchestrator.inventory.records import Record
 from orchestrator.plan.ids import end_label
 from orchestrator.plan.records import Batch, Case, Plan
@@ -108,18 +111,25 @@ def hosts_of_pair(pair: Pair) -> set[str]:
 
 
 def partly_tested(results: Results, scenario: Scenario, asked: Selection) -> tuple[str, ...]:
-    """The nodes that had less than the whole scenario, so that what failed may not have run."""
+    """The nodes that had less than the whole scenario, so that what failed may not have run.
+
+    So has a node of whose GPUs the run was given only some, unless `expect` asks for no more.
+    """
     names = {node.name.lower(): node.name for node in results.nodes}
     if results.run.ending != "complete" or asked.tests or asked.cases:
         return tuple(names.values())
-    if not asked.narrows:
-        return ()
-    alone = (case for case in results.cases if case.code == "no-peer")
-    partly = {node.lower() for case in alone for node in case.nodes}
-    listed = (test.pairs for test in scenario.tests if isinstance(test.pairs, tuple))
-    for hosts in (hosts_of_pair(pair) for pairs in listed for pair in pairs):
-        if not hosts <= names.keys():
-            partly |= hosts
+    expects, partly = expects_of(scenario), set[str]()
+    for node in (node for node in results.nodes if any(gpu.withheld for gpu in node.devices)):
+        ours = {gpu.card or gpu.id for gpu in answering(node)}
+        if len(ours) < (expects[node.name].gpus or inf):
+            partly.add(node.name.lower())
+    if asked.narrows:
+        alone = (case for case in results.cases if case.code == "no-peer")
+        partly |= {node.lower() for case in alone for node in case.nodes}
+        listed = (test.pairs for test in scenario.tests if isinstance(test.pairs, tuple))
+        for hosts in (hosts_of_pair(pair) for pairs in listed for pair in pairs):
+            if not hosts <= names.keys():
+                partly |= hosts
     return tuple(name for lower, name in names.items() if lower in partly)
 
 

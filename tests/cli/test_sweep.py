@@ -156,6 +156,7 @@ def test_the_users_options_take_the_place_of_the_sweeps(dry, tmp_path):
         ("-- -N4", "", "cannot give sbatch -N: the sweep chooses"),
         ("-- --partition=long", "", "sweep's own --partition"),
         ("-- --wait", "", "follow its jobs"),
+        ("-- --arr=1-9", "", "follow its jobs"),
         ("--time 90", "", "with its unit"),
         ("--wait 0", "", "--wait"),
         ("--older-than 99999d", "", "ten years"),
@@ -219,6 +220,23 @@ def test_a_node_whose_listed_partner_is_left_out_had_only_a_part():
     results = fleet.results([fleet.node(name, 1) for name in "bcde"], [])
     assert partly_tested(results, scenario, Selection(exclude=("a",))) == ("b",)
     assert partly_tested(results, scenario, Selection(tests=("tcp",))) == tuple("bcde")
+
+
+@pytest.mark.parametrize(
+    ("reason", "expect", "partly"),
+    [
+        ("outside CUDA_VISIBLE_DEVICES", "{}", ("a",)),
+        ("outside CUDA_VISIBLE_DEVICES", "{gpus: 1}", ()),
+        ("passed through to a guest (vfio-pci)", "{}", ()),
+    ],
+)
+def test_a_node_whose_job_got_only_some_gpus_had_only_a_part(reason, expect, partly):
+    scenario = parse_scenario(f"name: a\nnodes: [{{hosts: a, expect: {expect}}}]\ntests: [tcp]")
+    node = fleet.node("a", 2)
+    first, *rest = node.devices
+    first = first.model_copy(update={"state": "not-ours", "state_reason": reason})
+    results = fleet.results([node.model_copy(update={"devices": (first, *rest)})], [])
+    assert partly_tested(results, scenario, Selection()) == partly
 
 
 def test_drain_and_history_take_a_sweeps_folder(invoke, tmp_path):

@@ -58,6 +58,15 @@ def test_the_terminal_has_each_of_the_scenarios_nodes_worst_first(scenario):
     assert "Drain: gpu2,retired" in invoke().stdout
 
 
+def test_the_headline_does_not_take_a_part_of_the_scenario_for_all(tmp_path):
+    verdicts = {"gpu1": NodeVerdict(state="healthy", reason="1 case verified it")}
+    results = fleet.results([fleet.node("gpu1", 1)], [], started=datetime.now(UTC), narrowed=True)
+    History().record(tmp_path, results.model_copy(update={"verdicts": verdicts}))
+    said = invoke("--html", tmp_path / "fleet.html").stdout
+    assert said == "1 node: 1 healthy (1 of them only in a part of the scenario)\n"
+    assert "1 had only a part of the scenario" in (tmp_path / "fleet.html").read_text()
+
+
 def test_the_metrics_have_times_and_a_zero_for_never(scenario, tmp_path):
     invoke(scenario, "--metrics", tmp_path / "fleet.prom")
     lines = (tmp_path / "fleet.prom").read_text().splitlines()

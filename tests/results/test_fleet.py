@@ -10,6 +10,7 @@ import pytest
 
 from orchestrator.results.fleet import Dated, Tries, standing
 from orchestrator.results.history import History
+from orchestrator.results.node_verdicts import with_verdicts
 from orchestrator.results.past import TREND
 from orchestrator.results.records import NodeVerdict
 from tests.support import fleet, planted
@@ -31,7 +32,7 @@ def record(history, number, said, node=None, **run):
     """`said` is a state, and after it `part` for a part of the scenario, or a scenario's name."""
     state, _, more = said.partition(" ")
     node = node or fleet.node("gpu1", 1)
-    run |= {"narrowed": True, "partly_tested": (node.name,) * (more == "part")}
+    run = {"narrowed": True, "partly_tested": (node.name,) * (more == "part")} | run
     run |= {"id": f"{number} {node.name}", "name": more if more not in ("", "part") else "nightly"}
     verdicts = {node.name: NodeVerdict(state=state, reason=f"on day {number}")}
     results = fleet.results([node], [], started=day(number), **run)
@@ -55,6 +56,7 @@ def record(history, number, said, node=None, **run):
         (["drain", "healthy smoke"], 0),
         (["drain smoke", "healthy", "healthy smoke"], 2),
         (["healthy", "not-judged smoke"], 0),
+        (["degraded", "healthy smoke"], 0),
     ],
 )
 def test_which_verdict_stands(history, days, stands):
@@ -63,6 +65,28 @@ def test_which_verdict_stands(history, days, stands):
     [own] = history.standings()
     assert (own.verdict.when, own.verdict.state) == (day(stands), days[stands].split()[0])
     assert (own.later or own.verdict).when == day(len(days) - 1)
+
+
+@pytest.mark.parametrize("first_release", [False, True])
+def test_a_node_whose_cases_failed_is_no_longer_healthy_though_nothing_is_proven(
+    history, first_release
+):
+    nodes = [fleet.node(name, 1) for name in ("gpu1", "gpu2")]
+    for number, status in enumerate(("pass", "fail")):
+        case = fleet.case(*(fleet.end(node, 0) for node in nodes), status=status)
+        results = fleet.results(nodes, [case], id=str(number), started=day(number))
+        history.record(Path("run"), with_verdicts(results))
+    if first_release:
+        with closing(sqlite3.connect(history.path)) as db:
+            db.executescript("DROP TABLE verdicts")
+    shown = [(own.verdict.state, own.verdict.when, own.verified) for own in history.standings()]
+    assert shown == [("not-judged", day(1), day(0))] * 2
+
+
+def test_a_whole_run_on_some_of_a_nodes_gpus_does_not_undo_its_drain(history):
+    record(history, 0, "drain")
+    record(history, 1, "healthy part", narrowed=False)
+    assert history.standings()[0].verdict.state == "drain"
 
 
 @pytest.mark.parametrize("seed", range(8))
