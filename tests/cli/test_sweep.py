@@ -157,6 +157,7 @@ def test_the_users_options_take_the_place_of_the_sweeps(dry, tmp_path):
         ("-- --partition=long", "", "sweep's own --partition"),
         ("-- --wait", "", "follow its jobs"),
         ("-- --arr=1-9", "", "follow its jobs"),
+        ("b.yaml", "", "expected one scenario"),
         ("--time 90", "", "with its unit"),
         ("--wait 0", "", "--wait"),
         ("--older-than 99999d", "", "ten years"),

@@ -71,6 +71,8 @@ class JobSettings:
     """`orchestrate` as the nodes have it. By default they run this installation."""
 
     def __post_init__(self) -> None:
+        if self.options and not self.options[0].startswith("-"):
+            raise BadInput(f"expected one scenario, and options for sbatch: {self.options[0]!r}")
         for flag in _flags(self.options):
             for why, flags in _OURS.items():
                 if any(each.startswith(flag) for each in flags):  # sbatch takes abbreviations.
