@@ -112,6 +112,8 @@ def _explained(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         raise BadInput(f"the history {path}: {error.strerror}. {elsewhere}") from error
+    except UnicodeEncodeError as error:
+        raise BadInput(f"{error.object!r} is not UTF-8") from error
     except (sqlite3.Error, ValueError) as error:
         name = getattr(error, "sqlite_errorname", "").removeprefix("SQLITE_").split("_")[0]
         if name in ("BUSY", "LOCKED"):

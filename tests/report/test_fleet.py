@@ -106,6 +106,8 @@ def test_what_cannot_be_shown_is_said_in_words(scenario, tmp_path):
         invoke("--history", tmp_path / "none")
     with pytest.raises(BadInput, match="no runs of Nightly"):
         invoke("--name", "Nightly")
+    with pytest.raises(BadInput, match="is not UTF-8"):
+        invoke("--name", "caf\udce9")
     with pytest.raises(BadInput, match="cannot write"):
         invoke("--html", tmp_path / "none/fleet.html")
     assert "5 never tested" in invoke(scenario, "--history", tmp_path / "none").stdout
