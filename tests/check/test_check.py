@@ -108,11 +108,12 @@ def test_what_only_moving_bytes_shows(tmp_path, fault, verdict, says):
 
 def test_gpus_that_cannot_be_had_are_named_and_drain_nothing(tmp_path):
     settings = {0: {"compute_mode": 3}, 3: {"compute_mode": 2}, 4: {"memory": 4 << 20}}
-    fake = fake_cuda(tmp_path, 6, mig=[2], corrupt=[1, 5], settings=settings)
+    fake = fake_cuda(tmp_path, 7, mig=[2], corrupt=[1, 5, 6], settings=settings)
     fake.set(2, mig_instances=1)
     lock = DeviceLock(fake.uuids[5])
     lock.acquire()
-    with fake.occupied(1):
+    # The lock of a run on GPU 6 is in a /tmp of its own.
+    with fake.occupied(1), fake.occupied(6, ORCHESTRATE_WORKSPACE="/tmp/a-run"):
         done = check(env=fake.env)
     lock.release()
     assert done.verdict == (0, "NOT-JUDGED")
@@ -122,14 +123,8 @@ def test_gpus_that_cannot_be_had_are_named_and_drain_nothing(tmp_path):
         ("in use by py", "in MIG", "in prohibited", "cuMem", "in use by a"), 1
     ):
         assert f"GPU {gpu} ({why}" in left
-
-
-def test_a_runs_gpu_is_left_alone_though_its_lock_is_elsewhere(tmp_path):
-    fake = fake_cuda(tmp_path, 2)
-    with fake.occupied(0, ORCHESTRATE_WORKSPACE="/tmp/a-run"):
-        done = check(env=fake.env)
-    assert done.verdict == (0, "NOT-JUDGED")
-    assert set(copies(fake)) == {(None, 1), (1, 1), (1, None)}
+    assert "GPU 6 (in use by py" in left
+    assert set(copies(fake)) == {(None, 0), (0, 0), (0, None)}
 
 
 def test_no_peer_access_by_design_is_no_fault(tmp_path):
