@@ -8,9 +8,9 @@ import pytest
 
 from tests.support.check import recipe
 from tests.support.cluster import CONTROLLER, ROOT, Testbed
-from tests.support.command import wait_until
 from tests.support.fake_cuda import fake_cuda
 from tests.support.tools import require_docker, require_programs
+from tests.support.waiting import wait_on
 
 pytestmark = pytest.mark.slow
 
@@ -62,15 +62,10 @@ class Site(Testbed):
 
     def lines(self, host, job, count=2):
         """What the job's prolog and epilog have logged."""
-
-        def logged():
-            lines = self.shell(host, f"cat {LOG}").splitlines()
-            own = [line.partition(f" job {job}: ")[2] for line in lines if f" job {job}: " in line]
-            return len(own) >= count and own
-
-        lines = wait_until(logged)
-        assert lines, self.shell(host, f"cat {LOG} /run/slurm/slurmd.log")
-        return lines
+        logged = f"grep ' job {job}: ' {LOG}"
+        wait_on(self, host, f"(($({logged} | wc -l) >= {count}))", f"cat {LOG} /run/slurm/*.log")
+        lines = self.shell(host, logged).splitlines()
+        return [line.partition(f" job {job}: ")[2] for line in lines]
 
     def drained(self):
         listed = self.shell(CONTROLLER, "sinfo -hN --states=drain --format='%N %E'")
@@ -93,7 +88,7 @@ def site(tmp_path_factory):
         with ThreadPoolExecutor() as pool:
             list(pool.map(site.start_slurm, NODES))
         idle = "sinfo -hN -r -t idle -o %N"
-        assert wait_until(lambda: site.shell(CONTROLLER, idle).split() == NODES)
+        wait_on(site, CONTROLLER, f'[ "$({idle} | xargs)" = "{" ".join(NODES)}" ]', "sinfo -N")
         yield site
     finally:
         site.stop()
@@ -111,7 +106,7 @@ def test_a_prolog_drains_the_sick_node_and_no_healthy_or_busy_one(site):
     site.write("sound", "/tmp/hold.py", HOLD)
     hold = f"CUDA_VISIBLE_DEVICES={site.gpus['sound'].uuids[1]} /run/bin/python3 /tmp/hold.py"
     site.shell("sound", f"{hold} &>/dev/null &")
-    assert wait_until(lambda: site.shell("sound", "ls /tmp/held", check=False))
+    wait_on(site, "sound", "[ -e /tmp/held ]")
     busy = site.submit("sound", 2)
     on_the_fault = site.submit("sick", 1, "touch /tmp/ran")
     for line in site.lines("sound", busy):
@@ -120,8 +115,8 @@ def test_a_prolog_drains_the_sick_node_and_no_healthy_or_busy_one(site):
     assert site.lines("sick", on_the_fault, 1)[0].startswith("DRAIN sick: GPU 1 ")
 
     states = f"squeue -h -t all -j {healthy},{busy},{beside_the_fault},{on_the_fault} -S i -o %T"
-    ended = ["COMPLETED", "RUNNING", "COMPLETED", "PENDING"]
-    assert wait_until(lambda: site.shell(CONTROLLER, states).split() == ended)
+    ended = "COMPLETED RUNNING COMPLETED PENDING"
+    wait_on(site, CONTROLLER, f'[ "$({states} | xargs)" = "{ended}" ]', states)
     serial = site.gpus["sick"].gpus[1].serial.decode()
     assert list(drained := site.drained()) == ["sick"]
     assert drained["sick"].startswith(f"orchestrate check: GPU 1 (serial {serial}) corrupts data")

@@ -14,11 +14,13 @@ from tests.support.cluster import CONTROLLER, ROOT, Testbed
 from tests.support.command import wait_until, write_scenario
 from tests.support.fake_cuda import fake_cuda
 from tests.support.tools import require_docker, require_programs
+from tests.support.waiting import wait_on
 
 pytestmark = pytest.mark.slow
 
 UP = [f"node{number}" for number in range(1, 6)]
 """Slurm also has node6, which never answers."""
+IDLE = "sinfo -hN -p gpu -o '%N %T' | grep ' idle$' | cut -d' ' -f1"
 CONFIG = """ClusterName=test
 SlurmctldHost=controller
 SlurmUser=root
@@ -65,18 +67,21 @@ class Site(Testbed):
     def queue(self):
         return self.admin("squeue --noheader --format='%j %T'").splitlines()
 
-    def idle(self):
-        return self.admin("sinfo -hN -p gpu -o '%N %T' | grep ' idle$' | cut -d' ' -f1").split()
+    def wait_for(self, condition):
+        wait_on(self, CONTROLLER, condition, "sinfo -N; squeue")
 
     def occupy(self, host):
         self.admin(f"sbatch -J theirs -w {host} --mem=1 -o /dev/null -D / --wrap 'sleep 999'")
-        assert wait_until(lambda: host not in self.idle())
+        self.wait_for(f"! {IDLE} | grep -qx {host}")
 
     def reset(self):
-        self.admin("scancel --name=theirs; scontrol delete ReservationName=theirs || true")
-        for host in UP:
-            self.admin(f"scontrol update NodeName={host} State=RESUME || true")
-        assert wait_until(lambda: self.idle() == UP and not self.queue())
+        self.admin(
+            "scancel --name=theirs; scontrol delete ReservationName=theirs || true\n"
+            "for node in $(sinfo -hN -p gpu -t drain,down -o %N); do\n"
+            "  scontrol update NodeName=$node State=RESUME\n"
+            "done"
+        )
+        self.wait_for(f'[ "$({IDLE} | xargs)" = "{" ".join(UP)}" ] && [ -z "$(squeue -h)" ]')
 
 
 @pytest.fixture(scope="module")
@@ -208,7 +213,7 @@ def test_sweeps_of_a_busy_and_partly_drained_cluster_add_up(cluster, user):
     program = f"PYTHONPATH={ROOT} {Path(sys.executable).parent}/orchestrate"
     cluster.admin(f"{program} drain {user.folder}/first --apply; scancel --name=theirs")
     assert "corrupts data" in cluster.admin("sinfo -h -n node3 -o %E")
-    assert wait_until(lambda: "node1" in cluster.idle())
+    cluster.wait_for(f"{IDLE} | grep -qx node1")
 
     second = user.sweep("second", "--max-nodes=2")
 
@@ -269,7 +274,7 @@ def test_a_job_is_cancelled_even_if_sbatch_lost_its_id(cluster, user):
 def test_a_dry_run_heeds_reservations_and_the_partitions_limits(cluster, user):
     now = "ReservationName=theirs StartTime=now Duration=60 Users=ops"
     cluster.admin(f"scontrol create reservation {now} Nodes=node[1-3]")
-    assert wait_until(lambda: "RESERVED" in cluster.admin("scontrol show node node1"))
+    cluster.wait_for("scontrol show node node1 | grep -q RESERVED")
 
     dry = user.sweep("dry", "-p", "short", "--time=5m", "--dry-run")
     nothing = user.sweep("nothing", "-p", "short")
@@ -303,6 +308,6 @@ def test_one_sweep_goes_at_a_time_and_a_stopped_one_leaves_no_job(cluster, user)
         end("KILL")
     scancel = user.sweep("early", *options).stderr.rpartition(": ")[2]
     cluster.admin(scancel)
-    assert wait_until(lambda: not cluster.queue())
+    cluster.wait_for('[ -z "$(squeue -h)" ]')
     assert "did not end" in user.sweep("next", "--nodes=node6").stdout
     assert user.fleet()["node2"]["state"] == "not-judged"
