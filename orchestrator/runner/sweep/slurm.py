@@ -71,9 +71,12 @@ class JobSettings:
     """`orchestrate` as the nodes have it. By default they run this installation."""
 
     def __post_init__(self) -> None:
+        if self.options and not self.options[0].startswith("-"):
+            raise BadInput(f"expected one scenario, and options for sbatch: {self.options[0]!r}")
         for flag in _flags(self.options):
-            for why in (why for why, flags in _OURS.items() if flag in flags):
-                raise BadInput(f"a sweep cannot give sbatch {flag}: {why}")
+            for why, flags in _OURS.items():
+                if any(each.startswith(flag) for each in flags):  # sbatch takes abbreviations.
+                    raise BadInput(f"a sweep cannot give sbatch {flag}: {why}")
 
     @property
     def run_seconds(self) -> int:
