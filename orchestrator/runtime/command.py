@@ -97,8 +97,12 @@ def _start_holder(launch: Launch, lock: Path) -> str:
     try:
         return ask("it needs user namespaces", command, environment_for(launch.workspace))
     except Unavailable as error:
-        reason = f"{launch.runtime} cannot give the isolation {launch.isolation}: {error}"
-        raise Unavailable("isolation-unavailable", reason) from None
+        raise refusals.no_isolation(launch.runtime, launch.isolation, error.reason) from None
+
+
+def namespaces_of(launch: Launch) -> list[str]:
+    """Those that a container may not have in common with its node."""
+    return ["ipc", "pid"] + ["net"] * (not launch.host_network)
 
 
 def in_namespaces(launch: Launch, new: Sequence[str] = ()) -> list[str]:
@@ -129,11 +133,22 @@ class Request:
     description: str | None
 
 
+def _check_mount_points(binds: dict[str, tuple[str, bool]]) -> None:
+    """Apptainer would make a missing mount point in the node's own folder, and leave it there."""
+    sources = {Path(target): bind for target, bind in binds.items()}
+    for target in sources:
+        if outer := next((each for each in target.parents if each in sources), None):
+            folder, writable = sources[outer]
+            if not (writable or os.path.lexists(folder / target.relative_to(outer))):
+                reason = f"nothing can be mounted at {target}, which the read-only {outer} lacks"
+                raise Unavailable("role-not-started", reason)
+
+
 def request_for(launch: Launch, stack: Stack, socket: Path, pid: int) -> Request:
     if absent := [mount.source for mount in launch.mounts if not Path(mount.source).exists()]:
         raise Unavailable("role-not-started", f"{absent[0]} is to be mounted, and is not there")
     folder = Path(tempfile.mkdtemp(prefix="role-", dir=launch.workspace))
-    devices = launch.gpu_files + launch.nic_files
+    devices, apart = launch.gpu_files + launch.nic_files, namespaces_of(launch)
     pid = 0 if launch.isolation == "pod" else pid + _PIDS_FOR_THE_RUNTIME
     role = {
         "arguments": launch.arguments(SOCKET, pid),
@@ -141,9 +156,11 @@ def request_for(launch: Launch, stack: Stack, socket: Path, pid: int) -> Request
         "paths": list(stack.paths),
         "devices": [file for file in devices if os.access(file, os.R_OK | os.W_OK)],
         "pid": pid,
+        "apart_from": {kind: Path("/proc/self/ns", kind).stat().st_ino for kind in apart},
     }
     (folder / "role.json").write_text(json.dumps(role))
     binds = stack.binds(launch, {SOCKET: socket, _ROLE_FILE: folder / "role.json"})
+    _check_mount_points(binds)
     library_path = "" if launch.image else os.pathsep.join(stack.paths["LD_LIBRARY_PATH"])
     command = [stack.python, "-I", "-S", _ENTRY, _ROLE_FILE]
     return Request(folder, binds, devices, library_path, command, stack.description)
@@ -162,7 +179,8 @@ class RoleCommand:
     ) -> None:
         """`kill` is for a container that would outlive the command's processes."""
         self.image = request.description
-        self.sources = [source for source, _ in request.binds.values()]
+        self.sources: list[str] = []
+        """Those of its mounts, where the runtime may see other files than we do."""
         self._folder, self._kill = request.folder, kill
         with log.open("ab") as output:
             self._process = subprocess.Popen(

@@ -1,5 +1,6 @@
 """Starts a role, and waits for its two connections: the lifeline, and then the control channel."""
 
+import re
 import socket
 import time
 from contextlib import suppress
@@ -21,11 +22,14 @@ def _accept(listener: socket.socket, started: Started, deadline: float) -> socke
 def _why_not(launch: Launch, started: Started, log: Path) -> Unavailable:
     ended = started.ended()
     started.remove()
-    said = refusals.last_words(log.read_text(errors="replace"))
+    said = refusals.last_words(output := log.read_text(errors="replace"))
     if not ended:
         slow = refusals.refusal("the role did not start in time", said)
         advice = "On a slow node, raise `container.startup_timeout`."
         return Unavailable(slow.code, f"{slow.reason.rstrip('.')}. {advice}")
+    if ignored := re.search(r"the container is in the node's own \w+ namespace", output):
+        why = f"{ignored[0]}, as when the site's settings forbid another"
+        return refusals.no_isolation(launch.runtime, launch.isolation, why)
     unreachable = refusals.out_of_reach(said, getattr(started, "sources", ()), launch.workspace)
     return unreachable or refusals.refusal("the role ended as it started", said)
 

@@ -100,7 +100,7 @@ def _make_mount_points(root: Path, request: command.Request) -> None:
 
 def start(launch: Launch, socket: Path, pid: int, log: Path) -> command.RoleCommand:
     program, stack = command.program("enroot"), _stack(launch)
-    kinds = ["ipc", "pid"] + ["net"] * (not launch.host_network)
+    kinds = command.namespaces_of(launch)
     # Its own options also work where AppArmor lets only Enroot make namespaces.
     own_namespaces = launch.isolation == "private" and _has_namespaces()
     prefix = [] if own_namespaces else command.in_namespaces(launch, kinds)

@@ -2,7 +2,8 @@
 
 It takes the role's environment from the file, so no runtime parses or evaluates a user's values,
 and no other user sees them in a command line. An image's Python may be old, and must get far enough
-to say so.
+to say so. A site's settings can make a runtime ignore an option in silence, so it also checks what
+the container was given.
 """
 
 import json
@@ -13,6 +14,9 @@ from pathlib import Path
 
 def main(file: str) -> None:
     role = json.loads(Path(file).read_text())
+    for kind, nodes in role["apart_from"].items():
+        if Path("/proc/self/ns", kind).stat().st_ino == nodes:
+            sys.exit(f"the container is in the node's own {kind.upper()} namespace")
     for device in role["devices"]:
         if not os.access(device, os.R_OK | os.W_OK):
             sys.exit(f"the user may open {device}, but not in this container")

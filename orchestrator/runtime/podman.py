@@ -25,13 +25,7 @@ _STORES = _OWN_STORE, _USERS_STORE = "podman", "podman.used"
 _MOST_ROUNDS, _MOST_REMOVALS = 100, 5
 _REMOVE = ("rm", "--force", "--time=0", "--depend", "--ignore")
 _CONFINED = (
-    *(
-        "--rm",
-        "--pull=never",
-        "--read-only",
-        "--cap-drop=ALL",
-        "--workdir=/",
-    ),
+    *("--rm", "--pull=never", "--read-only", "--cap-drop=ALL", "--workdir=/"),
     *("--security-opt=no-new-privileges", "--security-opt=label=disable", "--log-driver=none"),
     *("--no-healthcheck", "--http-proxy=false", "--image-volume=ignore", "--sdnotify=ignore"),
     "--user=0:0",  # Without root, a container's root is the user.
@@ -175,7 +169,10 @@ def start(launch: Launch, socket: Path, pid: int, log: Path) -> command.RoleComm
     run = _run(launch, stack, request.binds, request.folder, *options)
     arguments = [*store.program, *run, *request.command[1:]]
     kill = partial(store.ask, "remove a container", "rm", "--force", "--time=0", name)
-    return command.RoleCommand(request, arguments, store.environment, log, kill)
+    started = command.RoleCommand(request, arguments, store.environment, log, kill)
+    # Its pause process keeps the mounts of whichever job or login first used the store.
+    started.sources = [source for source, _ in request.binds.values()]
+    return started
 
 
 def _remove_all(store: Store, workspace: Path) -> int:

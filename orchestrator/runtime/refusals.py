@@ -7,7 +7,8 @@ from pathlib import Path
 
 from orchestrator.errors import Unavailable
 
-_ABSENT = re.compile("does not exist|doesn't exist|no such file", re.IGNORECASE)
+_ABSENT = r"(?i)does not exist: {0}|{0}\W?: no such file"
+"""Said of the source, and not of a target that cannot be made."""
 _DENIED = re.compile("permission denied", re.IGNORECASE)
 _OWN_FOLDER = "Set ORCHESTRATE_TMPDIR to a short local path that is not private to the job"
 _NO_DAEMON = "use a runtime that has no daemon (`container.runtime: apptainer` or `enroot`)"
@@ -25,7 +26,7 @@ def out_of_reach(said: str, sources: Iterable[str], workspace: Path) -> Unavaila
     if source is None or not os.access(source, os.R_OK):
         return None
     ours = Path(source).is_relative_to(workspace)
-    if _ABSENT.search(said):
+    if re.search(_ABSENT.format(re.escape(source)), said):
         folder = workspace.parent if ours else source
         cause = f"the container engine does not see {folder} as we do, as with a job's private /tmp"
         remedy = _OWN_FOLDER if ours else "Move it to a path that is not private to the job"
@@ -38,6 +39,11 @@ def out_of_reach(said: str, sources: Iterable[str], workspace: Path) -> Unavaila
     else:
         return None
     return Unavailable("mount-unreachable", f"{cause}. {remedy}, or {_NO_DAEMON}.")
+
+
+def no_isolation(runtime: str, isolation: str, why: str) -> Unavailable:
+    reason = f"{runtime} cannot give the isolation {isolation}: {why}"
+    return Unavailable("isolation-unavailable", reason)
 
 
 def refusal(what: str, said: str) -> Unavailable:

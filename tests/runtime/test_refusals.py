@@ -1,6 +1,7 @@
 """What is said when the site's set-up keeps a container from starting."""
 
 import os
+import re
 import tempfile
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pytest
 from orchestrator.errors import Unavailable
 from orchestrator.runtime import command, refusals, trial
 from orchestrator.runtime.launch import Launch
+from orchestrator.scenario.model import Mount
 from tests.support.command import orchestrate, run, write_scenario
 from tests.support.ordinary_user import apptainer_folder
 from tests.support.tools import require, require_docker
@@ -66,6 +68,7 @@ def test_a_home_that_the_daemon_may_not_enter_is_named_with_the_folder_to_open(s
         "bind source path does not exist: /nowhere",
         'exec: "/usr/bin/python3": permission denied',
         "/usr is not a shared mount",
+        'error mounting "/usr" to rootfs at "/proc/a": mkdir /proc/a: no such file or directory',
     ],
 )
 def test_other_trouble_is_not_laid_to_the_site(said):
@@ -83,3 +86,34 @@ def test_an_apptainer_that_alone_may_make_namespaces_gives_only_private(short_fo
     assert (found.problem, set(found.lacks)) == (None, {"pod", "shared-ipc"})
     with pytest.raises(Unavailable, match="cannot give the isolation shared-ipc: it needs user"):
         trial.try_role(launch, 120)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["ipc", "pid"])
+def test_a_namespace_that_apptainer_silently_leaves_out_is_no_isolation(
+    short_folder, monkeypatch, kind
+):
+    usual = (apptainer_folder().parent / "etc/apptainer/apptainer.conf").read_text()
+    (site := short_folder / "site.conf").write_text(re.sub(f"({kind} ns =) yes", r"\1 no", usual))
+    script = f'#!/bin/sh\nexec {apptainer_folder()}/apptainer --config {site} "$@"\n'
+    (short_folder / "apptainer").write_text(script)
+    (short_folder / "apptainer").chmod(0o755)
+    (workspace := short_folder / "w").mkdir()
+    monkeypatch.setenv("PATH", f"{short_folder}:{os.environ['PATH']}")
+    with pytest.raises(Unavailable, match=f"private: .* own {kind.upper()} namespace") as raised:
+        trial.try_role(Launch("private", workspace, runtime="apptainer"), 120)
+    assert raised.value.code == "isolation-unavailable"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("target", "words"), [("/mnt/new", "the read-only /mnt lacks"), ("/proc/new", "/proc/new")]
+)
+def test_a_mount_with_no_place_is_named_and_makes_none_on_the_node(
+    short_folder, tmp_path, monkeypatch, target, words
+):
+    monkeypatch.setenv("PATH", f"{apptainer_folder()}:{os.environ['PATH']}")
+    mounts = tuple(Mount(source=str(tmp_path), target=each) for each in ("/mnt", target))
+    with pytest.raises(Unavailable, match=words) as raised:
+        trial.try_role(Launch("private", short_folder, runtime="apptainer", mounts=mounts), 120)
+    assert (raised.value.code, list(tmp_path.iterdir())) == ("role-not-started", [])
