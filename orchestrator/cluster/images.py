@@ -17,6 +17,8 @@ Say = Callable[[str], None]
 
 LOAD_TIME = 900.0
 """An engine unpacks the image only once it has all of it."""
+_SEARCH_TIME = 150.0
+"""More than a node allows its runtime for two questions, so a hung one is not a hung node."""
 
 
 def _parts(path: Path, size: int) -> Iterator[bytes]:
@@ -24,17 +26,17 @@ def _parts(path: Path, size: int) -> Iterator[bytes]:
         yield from iter(partial(file.read, size), b"")
 
 
-def _own_copy(image: str) -> Iterator[bytes]:
-    """The controller's, in parts that are read on demand. For a name it is an archive."""
+def _own_copy(image: str) -> tuple[str | None, Iterator[bytes]]:
+    """The store that has it, if any, and its parts, read on demand. For a name it is an archive."""
     from orchestrator.runtime import export
 
     if format_of(image) == "name":
         if store := export.store_with(image):
-            return export.saved(store, image)
+            return store, export.saved(store, image)
     elif Path(image).is_dir():
         raise Unavailable("image-missing", "it is a folder")
     elif os.access(image, os.R_OK):
-        return _parts(Path(image), export.PART)
+        return None, _parts(Path(image), export.PART)
     raise Unavailable("image-missing", "the controller has no copy")
 
 
@@ -52,16 +54,17 @@ def _trying(host: str, image: str, say: Say) -> Iterator[None]:
 def send_image(
     host: str, agent: AgentClient, image: str, say: Say, runtime: str = "docker"
 ) -> None:
-    """Docker takes a named image into its store. All else goes into the workspace, as a file."""
+    """Docker takes another Docker's image into its store. All else is a file in the workspace."""
     ask = agent.connection.ask
-    has, take = partial(ask, "has-image"), partial(ask, "image")
+    has, take = partial(ask, "has-image"), partial(ask, "containers", step="image")
     if runtime != "docker" or format_of(image) != "name":
         has = partial(ask, "containers", step="has-image", runtime=runtime)
-        take = partial(ask, "containers", step="image")
     with _trying(host, image, say):
-        if has(60.0, image=image)["present"]:
+        if has(_SEARCH_TIME, image=image)["present"]:
             return
-        parts = _own_copy(image)
+        store, parts = _own_copy(image)
+        if store == runtime == "docker":
+            take = partial(ask, "image")
         say(f"{host}: sending the image {image}")
         for part in parts:
             take(LOAD_TIME, part)

@@ -1,6 +1,9 @@
+import io
 import os
 import random
+import tarfile
 from types import SimpleNamespace
+from uuid import uuid4
 
 import pytest
 
@@ -8,6 +11,9 @@ from orchestrator.cluster import container_handlers
 from orchestrator.cluster.images import send_image
 from orchestrator.errors import Unavailable
 from orchestrator.runtime import export, images
+from orchestrator.runtime.docker import engine, stack
+from orchestrator.runtime.launch import Launch
+from tests.support.tools import require_docker
 
 
 def test_a_file_that_a_node_lacks_is_sent_whole_or_is_missing(tmp_path, monkeypatch):
@@ -30,3 +36,26 @@ def test_a_file_that_a_node_lacks_is_sent_whole_or_is_missing(tmp_path, monkeypa
     send_image("n1", agent, str(ours), said.append, "apptainer")
     theirs = on_the_node(images.file_of, str(ours), workspace)
     assert (theirs.parent, theirs.read_bytes()) == (workspace, ours.read_bytes())
+
+
+def test_docker_finds_an_image_that_came_from_podman_under_another_name(tmp_path, monkeypatch):
+    require_docker()
+    api, name, nothing = engine.client().api, f"orchestrate-test-{uuid4().hex}:1", io.BytesIO()
+    tarfile.open(fileobj=nothing, mode="w").close()
+    api.import_image_from_data(nothing.getvalue(), repository=f"localhost/{name}")
+    wanted, parts = api.inspect_image(f"localhost/{name}")["Id"], []
+    try:
+        parts += export.saved("docker", f"localhost/{name}")
+        monkeypatch.setattr(export, "store_with", lambda _: "podman")
+        monkeypatch.setattr(export, "saved", lambda *_: parts)
+
+        def ask(request, _timeout, payload=b"", **fields):
+            if request == "has-image":
+                return {"present": False}
+            return container_handlers.handle(tmp_path, fields, payload)
+
+        send_image("n1", SimpleNamespace(connection=SimpleNamespace(ask=ask)), name, print)
+        found = stack.stack_for(Launch("pod", tmp_path, image=name), with_driver=False)
+        assert found.image == api.inspect_image(name)["Id"] == wanted
+    finally:
+        api.remove_image(wanted, force=True)

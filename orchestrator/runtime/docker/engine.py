@@ -88,7 +88,9 @@ def probe() -> Engine | None:
         return None
     try:
         with asking("tell its version"):
-            return Engine(version=_connect(_PROBE_TIMEOUT).version()["Version"])
+            said = _connect(_PROBE_TIMEOUT).version()
+        is_podman = any("Podman" in each["Name"] for each in said.get("Components") or ())
+        return Engine(version=said["Version"] + " (Podman's service)" * is_podman)
     except Unavailable as error:
         socket = Path(where.removeprefix(_SCHEME))
         denied = not os.environ.get("DOCKER_HOST") and _is_closed_to_us(socket)

@@ -6,6 +6,7 @@ import tarfile
 from pathlib import Path
 
 from docker.errors import ImageNotFound
+from docker.utils import parse_repository_tag
 
 from orchestrator.errors import Unavailable
 from orchestrator.runtime import images
@@ -28,16 +29,19 @@ def _empty_image() -> str:
     return EMPTY_IMAGE
 
 
-def _load(archive: Path) -> str:
+def _load(archive: Path, image: str) -> str:
     with archive.open("rb") as file:
-        return str(engine.client().images.load(file)[0].id)
+        loaded = engine.client().images.load(file)[0]
+    if images.format_of(image) == "name" and "@" not in image:
+        loaded.tag(*parse_repository_tag(image))  # Podman's archive calls it `localhost/NAME`.
+    return str(loaded.id)
 
 
 def _named(launch: Launch, image: str, with_driver: bool) -> Stack:
     reference = image
-    if images.format_of(image) == "archive":
+    if images.format_of(image) == "archive" or images.sent_to(launch.workspace).exists():
         archive = images.file_of(image, launch.workspace)
-        reference = images.once(launch.workspace / "docker.image", lambda: _load(archive))
+        reference = images.once(launch.workspace / "docker.image", lambda: _load(archive, image))
     try:
         found = engine.client().api.inspect_image(reference)
     except ImageNotFound:
