@@ -18,11 +18,15 @@ _SLOWEST_STEPS = 4
 log = logging.getLogger(__name__)
 
 
+def _asked(scenario: Scenario) -> list[Isolation | None]:
+    asked = [each for test in scenario.tests for each in test.isolation or [None]]
+    return list(dict.fromkeys(asked)) or [None]
+
+
 def chosen(scenario: Scenario, node: Node) -> dict[Isolation, Runtime]:
     """The container runtime for each isolation that the scenario's tests get on this node."""
-    asked = [each for test in scenario.tests for each in test.isolation or [None]] or [None]
     found = {}
-    for isolation in dict.fromkeys(asked):
+    for isolation in _asked(scenario):
         each = runtime.choose(scenario.container, isolation, node)
         if each.name != "process" and not runtime.why_not(scenario.container, isolation, node):
             found[isolation or each.isolations[0]] = each
@@ -51,6 +55,22 @@ def try_runtimes(agent: AgentClient, scenario: Scenario) -> None:
         engine = Engine(**_ask(agent, scenario, "examine", with_role=with_role, **asked))
         log.info("%s: its %s is %s", node.name, name, engine)
         agent.node = node.model_copy(update={"runtimes": node.runtimes | {name: engine}})
+
+
+def passed_over(scenario: Scenario, node: Node) -> str | None:
+    """A warning, if `auto` leaves a runtime that failed its trial for another or for processes."""
+    settings, used, reasons = scenario.container, [], []
+    for isolation in _asked(scenario):
+        if runtime.why_not(settings, isolation, node):
+            continue  # Its cases say so.
+        allowed = runtime.candidates(settings.runtime, isolation, settings.image)
+        each = runtime.choose(settings, isolation, node)
+        tried = (earlier for earlier in allowed[: allowed.index(each)] if earlier.version)
+        if found := [why for other in tried if (why := runtime.obstacle(other, isolation, node))]:
+            reasons += found
+            used.append("as processes" if each.name == "process" else f"under {each.name}")
+    how, why = " or ".join(dict.fromkeys(used)), "; ".join(dict.fromkeys(reasons))
+    return f"{node.name}: roles run {how}, since {why}" if used else None
 
 
 def try_roles(agent: AgentClient, scenario: Scenario) -> Trials:

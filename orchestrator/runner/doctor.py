@@ -23,7 +23,7 @@ from orchestrator.results.coverage import NO_PEER_PATH
 from orchestrator.results.history import History
 from orchestrator.results.records import CaseResult, Finding, Results, Run, Status
 from orchestrator.scenario.load import parse_scenario
-from orchestrator.scenario.model import Scenario, Test
+from orchestrator.scenario.model import Isolation, Scenario, Test
 from orchestrator.workloads import registry
 
 _MODES: tuple[tuple[Callable[[Device], bool], str, str], ...] = (
@@ -76,24 +76,31 @@ def _containers(scenario: Scenario, node: Node, trials: Trials) -> Iterator[Rema
     allowed = runtime.candidates(settings.runtime, None, settings.image)
     allowed = tuple(each for each in allowed if each.name != "process")
     for each in allowed:
+        engine = node.runtime(each.name)
+        if engine and engine.denied and each is not chosen:
+            continue  # Most sites keep Docker from their users.
         if obstacle := runtime.obstacle(each, None, node):
-            broken = (engine := node.runtime(each.name)) and engine.problem
+            broken = engine and engine.problem
             remedy = next_step("engine-unavailable" if broken else "isolation-unavailable")
             # Each test says for itself whether it has the isolation that it needs.
             needed = broken and each is chosen
             yield Remark("error" if needed else "warn", "containers", obstacle, (remedy,))
-    if (engine := node.runtime(chosen.name)) is None:
+    if node.runtime(chosen.name) is None:
         usable = "can be used" if any(each.is_on(node) for each in allowed) else "is installed"
         text = f"no runtime {usable}" + ", so roles run as processes" * (chosen.name == "process")
         names = " or ".join(each.name.capitalize() for each in allowed)
         yield Remark("skip", "containers", text, (f"Install {names} to test between containers.",))
     for problem in dict.fromkeys(filter(None, trials.values())):
         yield Remark("error", "containers", problem.reason, (next_step(problem.code),))
-    started = [isolation for isolation, problem in trials.items() if not problem]
-    if engine and not engine.problem and (started or not trials):
-        text = f"{chosen.name} {engine.version or ''}".rstrip()
-        text += f", which started a role ({', '.join(started)})" if started else ""
-        yield Remark("pass", "containers", text)
+    # To find Apptainer's, Podman's or Enroot's program proves nothing.
+    started: dict[str, list[Isolation]] = {} if trials or chosen.version else {chosen.name: []}
+    for isolation in (each for each, problem in trials.items() if not problem):
+        started.setdefault(runtime.choose(settings, isolation, node).name, []).append(isolation)
+    for name, isolations in started.items():
+        if (engine := node.runtime(name)) and not engine.problem:
+            text = f"{name} {engine.version or ''}".rstrip()
+            text += f", which started a role ({', '.join(isolations)})" if isolations else ""
+            yield Remark("pass", "containers", text)
 
 
 def _can_start(scenario: Scenario, test: Test, node: Node, trials: Trials) -> bool:

@@ -6,12 +6,14 @@ import socket
 import pytest
 
 from orchestrator import runtime
+from orchestrator.cluster import runtimes
 from orchestrator.errors import BadInput
 from orchestrator.inventory.records import Engine
+from orchestrator.runner.doctor import diagnose
 from orchestrator.runtime.docker import engine
 from orchestrator.scenario.load import load_scenario
 from orchestrator.scenario.model import Container
-from tests.support.planning import node
+from tests.support.planning import node, scenario_for
 
 OK, BROKEN = Engine(version="1"), Engine(problem="it is broken")
 DENIED = Engine(problem="permission denied", denied=True)
@@ -68,6 +70,49 @@ def test_roles_stay_processes_beside_an_mps_server_unless_containers_are_asked_f
     host = host.model_copy(update={"devices": served})
     assert runtime.choose(Container(), None, host).name == "process"
     assert runtime.choose(Container(), "pod", host).name == "apptainer"
+
+
+@pytest.mark.parametrize(
+    ("has", "warning"),
+    [
+        ({"podman": BROKEN}, "n1: roles run as processes, since it is broken"),
+        ({"apptainer": BROKEN, "enroot": OK}, "n1: roles run under enroot, since it is broken"),
+        ({"docker": DENIED, "apptainer": OK, "podman": BROKEN}, None),
+        ({}, None),
+    ],
+)
+def test_auto_warns_when_it_passes_over_a_runtime_that_failed_its_trial(has, warning):
+    host = node("n1").with_runtimes(has)
+    assert runtimes.passed_over(scenario_for([host], "workload: host-shm"), host) == warning
+
+
+STARTED = "{} 1, which started a role ({})".format
+
+
+@pytest.mark.parametrize(
+    ("has", "started", "remarks"),
+    [
+        ({"docker": DENIED, "apptainer": OK}, ["pod"], [("pass", STARTED("apptainer", "pod"))]),
+        ({"docker": DENIED}, [], [("error", DENIED.problem)]),
+        ({"apptainer": Engine()}, [], []),
+        (
+            {"apptainer": PRIVATE_ONLY.model_copy(update={"version": "1"}), "podman": OK},
+            ["pod", "private"],
+            [
+                ("warn", "apptainer cannot give the isolation pod: it needs user namespaces"),
+                ("pass", STARTED("podman", "pod")),
+                ("pass", STARTED("apptainer", "private")),
+            ],
+        ),
+    ],
+)
+def test_doctor_praises_what_it_tried_and_minds_a_closed_docker_only_if_needed(
+    has, started, remarks
+):
+    hosts = [node("n1").with_runtimes(has)]
+    trials = {"n1": dict.fromkeys(started)}
+    (said,) = diagnose(scenario_for(hosts, "workload: host-shm"), hosts, trials=trials)
+    assert [(each.status, each.text) for each in said if each.subject == "containers"] == remarks
 
 
 def test_the_link_that_podman_docker_leaves_is_no_docker(tmp_path, monkeypatch):
