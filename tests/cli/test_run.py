@@ -19,13 +19,12 @@ SMALL = {"workload": "host-shm", "sizes": 4103}
 
 
 @pytest.fixture
-def no_engine():
-    """A view of this machine in which Docker is not installed."""
+def no_engine(tmp_path):
+    """A view of this machine in which no container runtime is installed."""
     hide = 'mount -t tmpfs none /var/run/ && exec env -u DOCKER_HOST -u XDG_RUNTIME_DIR "$@"'
     prefix = [shutil.which("unshare"), "--map-root-user", "--mount", "/bin/sh", "-c", hide, "sh"]
     require(subprocess.run([*prefix, "true"]).returncode == 0, "the right to make namespaces")
-    path = [at for at in os.environ["PATH"].split(":") if not shutil.which("dockerd", path=at)]
-    return [*prefix, f"PATH={':'.join(path)}"]
+    return [*prefix, f"PATH={tmp_path}"]
 
 
 def assert_only_the_host_was_tested(done, runtime, isolation):
