@@ -1,7 +1,7 @@
 """Judges a case from its attempts. Only verified bytes make a pass, and no failure becomes one."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from orchestrator.analysis.bounds import judge_bounds
@@ -112,6 +112,11 @@ def _precedence(outcome: Outcome) -> int:
     return {ROLE_CRASHED: 2, ROLE_HUNG: 5, TIMED_OUT: 6, PEER_LOST: 7}.get(outcome.code or "", 4)
 
 
+def _all_of(names: Iterable[str | None]) -> str | None:
+    """Each node finds its own runtime and its own copy of the image, so the ends may differ."""
+    return " + ".join(sorted({name for name in names if name})) or None
+
+
 def _reported(case: Case, attempt: Attempt) -> CaseResult:
     names, ranks = role_names(len(case.ends)), dict(sorted(attempt.ranks.items()))
     outcomes = [rank.outcome for rank in ranks.values()]
@@ -123,8 +128,8 @@ def _reported(case: Case, attempt: Attempt) -> CaseResult:
     fields: dict[str, Any] = {
         "moved_bytes": moved_bytes,
         "checked_bytes": checked_bytes,
-        "runtime": next((rank.runtime for rank in ranks.values() if rank.runtime), None),
-        "image": next((rank.image for rank in ranks.values() if rank.image), None),
+        "runtime": _all_of(rank.runtime for rank in ranks.values()),
+        "image": _all_of(rank.image for rank in ranks.values()),
         "started": attempt.started,
         "seconds": round(attempt.seconds, 6),
         "verified_bytes": min(outcome.verified_bytes for outcome in checked.values()),

@@ -14,7 +14,7 @@ from orchestrator.cluster.images import provide_image
 from orchestrator.cluster.launchers.launcher import Launcher
 from orchestrator.cluster.logs import NodeLogs
 from orchestrator.cluster.parallel import begin_each, gather
-from orchestrator.cluster.runtimes import try_runtimes
+from orchestrator.cluster.runtimes import passed_over, try_runtimes
 from orchestrator.errors import Unavailable
 from orchestrator.inventory.records import Node, Problem
 from orchestrator.scenario.hosts import LOCALHOST
@@ -98,6 +98,8 @@ class Agents:
     def prepare(self, host: str, *, ray: bool, workspace: str = "") -> AgentClient:
         """Makes the host ready for roles."""
         agent = self.start(host, discover=True, ray=ray, workspace=workspace)
+        if agent.node and (warning := passed_over(self.scenario, agent.node)):
+            self._say(warning)
         provide_image(host, agent, self.scenario, self._say)
         return agent
 

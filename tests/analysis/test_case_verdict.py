@@ -222,3 +222,12 @@ def test_corruption_in_either_attempt_is_the_cases_result(other):
     for order in (attempts, attempts[::-1]):
         case = judge(case_of(), order, 0).result
         assert (case.code, [each.code for each in case.attempts]) == ("wrong-bytes", [other])
+
+
+def test_ends_that_differ_in_runtime_or_image_are_both_named():
+    ranks = {
+        0: RankResult(Outcome(), runtime="docker", image="a (1)"),
+        1: RankResult(VERIFIED, runtime="apptainer", image="a (2)"),
+    }
+    case = judge(case_of(), [Attempt(ranks, datetime.now(UTC))], 0).result
+    assert (case.runtime, case.image) == ("apptainer + docker", "a (1) + a (2)")
