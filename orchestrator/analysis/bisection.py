@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import compress
 from statistics import median
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from orchestrator.analysis import wording
 from orchestrator.analysis.bisection_history import fall_of
 from orchestrator.analysis.peer_groups import is_control, large_enough
+from orchestrator.analysis.slow_rails import short_of_other_rails
 from orchestrator.analysis.uplinks import Level, Load, Shortfall, levels_of, likely_levels
 from orchestrator.results.bisections import FELL, bisection_loads, rate_of, series_of_load
 from orchestrator.results.past import Figures, Past
@@ -17,8 +19,6 @@ from orchestrator.results.records import CaseResult, End, Finding, Part, Results
 from orchestrator.results.topology import BISECTION, Bisection, Leaves, Uplink
 
 _FAILING_LOSS = 0.15
-_LOSS_OF_A_RAIL = 0.10
-"""Each rail draws its own partners, so a few more of its pairs may cross than of another."""
 _CONTROL_LOSS = 0.20
 _LEAST_FALL = 0.07
 # In standard errors of the nights before.
@@ -50,6 +50,10 @@ def _capacity(uplinks: Sequence[Uplink], rated: bool) -> float:
 def _part(uplink: Uplink, nodes: Iterable[str]) -> Part:
     name = f"switch:{uplink.lower}<->switch:{uplink.upper}"
     return Part(kind="uplink", name=name, nodes=tuple(dict.fromkeys(nodes)))
+
+
+def _is_grave(short: Shortfall) -> bool:
+    return short.beyond_doubt and short.loss >= _FAILING_LOSS
 
 
 def _figure(total: float) -> str:
@@ -94,14 +98,22 @@ class _Judge:
             design=None if self.design is None else self.design.sum() / 2,
         )
 
+    def _unexplained(self) -> list[CaseResult]:
+        return list(compress(self._cases, self._load.unexplained))
+
+    def _shortfalls(self) -> list[Shortfall]:
+        if self._results.topology:
+            return self._load.shortfalls()
+        hosts, load = [node.name for node in self._results.nodes], self._load
+        found = list(short_of_other_rails(hosts, self._unexplained()))
+        explained = {case.id for short in found for case in short.cases}
+        load.unexplained &= [case.id not in explained for case in self._cases]
+        # Where the leaves are guessed, so is their design.
+        return [*found, *filter(_is_grave, load.shortfalls())]
+
     def _of_uplinks(self, short: Shortfall) -> Finding | None:
-        loss, ends = 1 - short.rate / short.expected, short.ends
-        grave = short.beyond_doubt and loss >= _FAILING_LOSS
+        loss, ends = short.loss, short.ends
         if is_control(self._first.workload) and loss < _CONTROL_LOSS:
-            return None
-        # Where the leaves are guessed, so is their design, unless other rails show it.
-        by_other_rails = short.beyond_doubt and short.on_its_rail_only and loss >= _LOSS_OF_A_RAIL
-        if not (short.uplinks or grave or by_other_rails):
             return None
         nodes = [end.node for end in ends]
         who = f"{wording.some(e.nic or 'the network' for e in ends)} of {wording.hosts(nodes)}"
@@ -109,7 +121,7 @@ class _Judge:
             who = " or ".join(wording.some((u.lower for u in short.uplinks), 4).split(", "))
         return wording.finding(
             "uplinks-short",
-            "fail" if short.uplinks and grave else "warn",
+            "fail" if short.uplinks and _is_grave(short) else "warn",
             "speed",
             f"When all pairs cross at once, the uplinks of {who} carry {loss:.0%} less than like "
             f"ones: {short.rate:.3g} GB/s for each port, against {short.expected:.3g}.",
@@ -152,9 +164,9 @@ class _Judge:
             )
 
     def _against_its_past(self, past: Past) -> Iterator[Finding]:
-        rates, total = self._load.rates[self._load.unexplained], self.total().bandwidth
+        rest, total = self._unexplained(), self.total().bandwidth
         series = series_of_load(self._results, self._first)
-        fall = fall_of(past, series, total, rates) if len(rates) else None
+        fall = fall_of(past, series, total, rest) if rest else None
         control = is_control(self._first.workload)
         least = _CONTROL_LOSS if control else _LEAST_FALL
         if fall and fall.loss >= least and fall.errors >= _CLEAR_FALL:
@@ -172,7 +184,7 @@ class _Judge:
 
     def findings(self, past: Past | None) -> Iterator[Finding]:
         if large_enough(self._first):
-            yield from filter(None, map(self._of_uplinks, self._load.shortfalls()))
+            yield from filter(None, map(self._of_uplinks, self._shortfalls()))
             if self.design is not None:
                 yield from self._of_the_whole(self.design)
             if past:

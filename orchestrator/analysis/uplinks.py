@@ -16,7 +16,7 @@ from orchestrator.results.past import Figures
 from orchestrator.results.records import CaseResult, End
 from orchestrator.results.topology import Leaves, Topology, Uplink, networks
 
-_LEAST_LOSS = 0.05
+LEAST_LOSS = 0.05
 # In standard errors. A cable carries both directions, while their collisions are independent.
 _SURE_BOTH_WAYS = 3.3
 _SURE_ONE_WAY = 8.0
@@ -80,8 +80,10 @@ class Shortfall(NamedTuple):
     rate: float
     expected: float
     beyond_doubt: bool
-    on_its_rail_only: bool
-    """Whether the other ports of the same nodes get more."""
+
+    @property
+    def loss(self) -> float:
+        return 1 - self.rate / self.expected
 
 
 def _level(groups: Sequence[object], uplinks: dict[object, list[Uplink]]) -> Level:
@@ -122,7 +124,7 @@ def _slowest_runs(at: Mapping[str, int], cases: Sequence[CaseResult]) -> Iterato
         sums = np.cumsum([0, *((usual + means.min()) / 2 - means)])
         stop = int(np.argmax(sums - np.minimum.accumulate(sums)))
         start = int(np.argmin(sums[: stop + 1]))
-        if stop - start >= _SHORTEST_RUN and means.min() < usual * (1 - 2 * _LEAST_LOSS):
+        if stop - start >= _SHORTEST_RUN and means.min() < usual * (1 - 2 * LEAST_LOSS):
             yield start, stop - start
 
 
@@ -140,18 +142,6 @@ def _means(groups: NDArray[np.intp], rates: Figures) -> Figures:
     return np.asarray(np.bincount(groups, rates)[counts > 0] / counts[counts > 0])
 
 
-def _is_even(rates: Figures) -> bool:
-    """Where next to no case gets much less than the usual one, none collided."""
-    low, usual = np.quantile(rates, (0.05, 0.5))
-    return bool(low > usual * (1 - 2 * _LEAST_LOSS))
-
-
-def _without_gains(rates: Figures) -> Figures:
-    """A case that gets far more than the usual one stays within a leaf, or has uplinks to spare."""
-    low, usual = np.quantile(rates, (0.05, 0.5))
-    return np.asarray(np.minimum(rates, 2 * usual - low))
-
-
 class Load:
     """One load's cases. `shares` has a row for each level that has a design, in any one unit."""
 
@@ -163,7 +153,7 @@ class Load:
         self.rates = np.array([case.metrics["bandwidth"].value for case in cases])
         self.unexplained = sound.copy()
 
-    def _gap(self, level: Level, own: Mask, others: Mask, *, capped: bool = False) -> _Gap:
+    def _gap(self, level: Level, own: Mask, others: Mask) -> _Gap:
         """A case with more of its uplinks to itself counts for as much less.
 
         So a leaf with few uplinks by design, or more ports in the load, is not held to its rate.
@@ -173,13 +163,8 @@ class Load:
         shares = self._shares[np.isfinite(self._shares[:, own]).all(axis=1)]
         scale = shares[:, own].mean(axis=1, keepdims=True) / shares[:, others]
         rates, like = self.rates[own], self.rates[others] * scale.min(axis=0, initial=1)
-        if capped:
-            # Each rail draws its own partners, so one more of its pairs may cross than of another.
-            if not _is_even(like) or np.median(rates) > np.median(like) * (1 - 1.5 / len(rates)):
-                return _Gap()
-            rates, like = _without_gains(rates), _without_gains(like)
         rate, expected = float(rates.mean()), float(min(like.mean(), np.median(like)))
-        if rate > expected * (1 - _LEAST_LOSS):
+        if rate > expected * (1 - LEAST_LOSS):
             return _Gap()
         ends = np.concatenate([level.senders[others], level.receivers[others] + len(level.uplinks)])
         means = _means(ends, np.tile(like, 2))
@@ -202,19 +187,14 @@ class Load:
                     for weights in (losses, None)
                     for end in (level.senders, level.receivers)
                 )
-                low = (out > sent * _LEAST_LOSS / 4) | (back > received * _LEAST_LOSS / 4)
+                low = (out > sent * LEAST_LOSS / 4) | (back > received * LEAST_LOSS / 4)
                 weight = np.maximum(out, back) / np.sqrt((sent + received).clip(1))
                 yield from ((weight[g], number, g, height) for g in np.flatnonzero(low).tolist())
 
     def _gaps(self, group: _Group) -> list[_Gap]:
         """Of its two directions, the lesser first."""
         others = group.others & self.unexplained
-        ways = group.out, group.back
-        gaps = sorted(self._gap(group.level, way, others) for way in ways)
-        # With no design to explain the gains, a loss in both directions is weighed without them.
-        if gaps[0].errors and not len(self._shares):
-            return max(gaps, sorted(self._gap(group.level, w, others, capped=True) for w in ways))
-        return gaps
+        return sorted(self._gap(group.level, way, others) for way in (group.out, group.back))
 
     def _shortfall(self, group: _Group, first: _Gap) -> Shortfall:
         """It is measured again, now that the other slow groups are out of the comparison."""
@@ -232,15 +212,7 @@ class Load:
         else:
             sides = level.receivers[crosses] == number
             ends = [case.ends[int(side)] for case, side in zip(cases, sides, strict=True)]
-        sure, alone = gap.errors >= _SURE_ONE_WAY, self._others_get_more(ends, gap.rate)
-        return Shortfall(uplinks, cases, ends, gap.rate, gap.expected, sure, alone)
-
-    def _others_get_more(self, ends: Sequence[End], rate: float) -> bool:
-        """Whether most of the other cases of these nodes do. A node's rails are built alike."""
-        nodes = {end.node for end in ends}
-        theirs = self.unexplained & [not nodes.isdisjoint(case.nodes) for case in self._cases]
-        theirs_at_least = np.quantile(self.rates[theirs], 0.25) if theirs.any() else 0
-        return bool(rate < theirs_at_least * (1 - _LEAST_LOSS))
+        return Shortfall(uplinks, cases, ends, gap.rate, gap.expected, gap.errors >= _SURE_ONE_WAY)
 
     def shortfalls(self) -> list[Shortfall]:
         """The worst first. Its cases then count no more, as they are slow for their other ends."""

@@ -122,7 +122,8 @@ class FabricPairs:
         test = self._placer.test
         pattern = partners.bisection if test.pairs == "bisection" else partners.fabric
         # The pairs between two nodes are one load, so all rails must then draw the same nodes.
-        by_node = test.concurrent and test.pairs == "fabric"
+        # So must they for a bisection with no topology, whose rails are compared with each other.
+        by_node = test.concurrent if test.pairs == "fabric" else not self._run_nodes.topology
         pairs, alone, idle = [], [], list[Candidate]()
         for pool in self._pools(nodes):
             candidates, ports = list(chain(*pool)), []

@@ -131,8 +131,13 @@ def test_a_slow_spine_shows_against_the_design_though_some_leaves_lose_more():
 
 
 def test_pairs_that_stay_within_a_slow_leaf_do_not_hide_it_without_a_topology():
-    night = faulty(5895)
-    [uplink] = [fault for fault in night.faults if fault.kind == "uplink"]
+    cluster = replace(UNDESCRIBED, size=33, per_leaf=11, routing="adaptive", bisection=True)
+    uplink = Fault("uplink", "slows", 0.7, leaf="leaf2-rail2", spine=1)
+    night = night_on(replace(cluster, oversubscribed=2), (uplink, port(3, 2)))
+    leaves = [
+        {cluster.leaf(int(n[1:]), 2) for n in c.nodes} for c in night.results.cases if c.load_shape
+    ]
+    assert {"leaf2-rail2"} in leaves
     assert night.is_named(uplink)
 
 
