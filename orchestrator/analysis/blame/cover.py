@@ -11,7 +11,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from orchestrator.analysis.blame.evidence import Evidence, corrupts, nodes_of, spans_nodes
+from orchestrator.analysis.blame.evidence import Evidence, nodes_of, spans_nodes
 from orchestrator.analysis.blame.parts import (
     OF_A_NODE,
     OF_THE_NETWORK,
@@ -48,10 +48,6 @@ def _count_passes(evidence: Evidence, tallies: dict[Cause, Tally], fleet: Fleet)
     for causes, count in shared.items():
         for cause in causes:
             passes[cause] += count
-    if evidence.symptom == "fails":  # Wrong bytes have still found a way through the switches.
-        wrong = (case for case in evidence.cases if case.status == "fail" and corrupts(case))
-        on_the_way = (cause for case in wrong for cause in fleet.shared_causes(case))
-        passes.update(cause for cause in on_the_way if cause.kind == "spine")
     for cause, tally in tallies.items():
         tally.passes = passes[cause]
 

@@ -32,6 +32,7 @@ class Evidence:
     """All of the set, whatever they say."""
     bad: list[CaseResult]
     good: list[CaseResult]
+    """Those without the symptom. Bytes that arrive wrong have still crossed the network."""
 
     @property
     def symptom(self) -> Symptom:
@@ -50,7 +51,7 @@ class Evidence:
 
     @cached_property
     def passed(self) -> set[End]:
-        return {end for case in self.near(self.good) for end in case.ends}
+        return {end for case in self.near(self.good) if not corrupts(case) for end in case.ends}
 
 
 def nodes_of(cases: Iterable[CaseResult]) -> set[str]:
@@ -101,7 +102,7 @@ class CaseSets:
         where = c.link and c.link.kind, len(c.nodes) == 1, len(c.ends)
         return what, where, c.isolation, c.same_pid, c.load, c.inject
 
-    def _may_accuse(self, case: CaseResult) -> bool:
+    def may_accuse(self, case: CaseResult) -> bool:
         # A retest of a GPU through a far NIC can fail on healthy hardware, so it can only clear.
         return not (case.retest and any(self.is_far(end) for end in case.ends))
 
@@ -141,9 +142,11 @@ class CaseSets:
             if quantity or (case.status == "pass" and not case.refusal):
                 arrived.append(case)
                 passed += [case] * (not quantity)
-            if (quantity or case.status == "fail") and self._may_accuse(case):
+            if (quantity or case.status == "fail") and self.may_accuse(case):
                 (slower[quantity] if quantity else failed[corrupts(case)]).append(case)
-        yield from (Evidence(False, members, bad, arrived) for bad in failed.values())
+        crossed = [case for case in failed.get(True, ()) if len(case.nodes) > 1]
+        for wrong, bad in failed.items():
+            yield Evidence(False, members, bad, arrived if wrong else arrived + crossed)
         for quantity, bad in slower.items():
             if any(case.id in slow for case in bad):
                 good = [case for case in passed if case.id in fast[quantity]]

@@ -217,7 +217,8 @@ class Findings:
         else:
             passes = sum(tally.passes for tally in suspect.tallies)
             others = wording.count(passes, "like case") if passes else "No like case"
-            yield f"{others} through it passed."
+            wrong = passes and any(corrupts(c) for t in suspect.tallies for c in t.evidence.good)
+            yield f"{others} through it passed{' or only had wrong bytes' if wrong else ''}."
         if suspect.cause.kind in ("switch", "uplink") and (on := self.fleet.nodes(suspect.cause)):
             yield f"Its nodes are {wording.hosts(on)}."
         if suspect.cause.when and not suspect.tied:

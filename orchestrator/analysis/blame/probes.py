@@ -21,6 +21,9 @@ from orchestrator.role.workload import Side
 
 _MOST_FOR_AN_END = 2
 """Retests that were not judged do not go on for ever."""
+_MOST_SPOILT = 4
+_NEIGHBOURS = 4
+"""So many ports may share a port's leaf, where no topology says."""
 _MOST_FOR_A_PROOF = 12
 _MOST_CONTROLS = 4
 _PLAIN = 12
@@ -49,14 +52,18 @@ def _can_retest(case: CaseResult) -> bool:
 class _Ends:
     """What one set of evidence knows about each end."""
 
-    def __init__(self, evidence: Evidence) -> None:
+    def __init__(self, evidence: Evidence, sets: CaseSets) -> None:
         cases, good = evidence.near(evidence.cases), evidence.near(evidence.good)
         self.tried = {(case.producer, case.consumer) for case in cases}
         self.passed = {side: {end_of(case, side) for case in good} for side in OTHER}
         self.accused = {end for case in evidence.bad for end in case.ends}
-        self.retests = Counter(
-            (end_of(case, side), side) for case in cases if case.retest for side in OTHER
-        )
+        retests = [case for case in cases if case.retest]
+        self.retests = Counter((end_of(case, side), side) for case in retests for side in OTHER)
+        told = {case.id for case in chain(evidence.bad, good)}
+        failed = (case for case in retests if case.status == "fail" and sets.may_accuse(case))
+        spoilt = (case for case in failed if case.id not in told)
+        self.spoilt = Counter((end_of(case, side), side) for case in spoilt for side in OTHER)
+        """The retests that another fault made fail, so that they say nothing of this one."""
 
 
 class Probes:
@@ -70,7 +77,7 @@ class Probes:
 
     def _ends(self, evidence: Evidence) -> _Ends:
         if evidence not in self._known:
-            self._known[evidence] = _Ends(evidence)
+            self._known[evidence] = _Ends(evidence, self._sets)
         return self._known[evidence]
 
     def _allows(self, like: CaseResult, end: End) -> bool:
@@ -135,6 +142,15 @@ class Probes:
         others = (good[port] for port in ports if port in good and port not in self._sick)
         return self._ask(evidence, like, (_pair(end, side, other) for other in others))
 
+    def _with_any_of(
+        self, evidence: Evidence, end: End, side: Side, like: CaseResult, ports: Iterable[Port]
+    ) -> bool:
+        """Behind a bad uplink or spine, no good partner may be in reach. So one that is no suspect
+        must do, and a pass clears both."""
+        ends = self._proofs.rails(evidence).ends
+        others = (ends[port] for port in ports if port not in self._sick)
+        return self._ask(evidence, like, (_pair(end, side, other) for other in others))
+
     def _on_another_rail(
         self, evidence: Evidence, end: End, side: Side, like: CaseResult
     ) -> Iterator[Pair]:
@@ -153,7 +169,10 @@ class Probes:
         self, evidence: Evidence, end: End, side: Side, like: CaseResult, most: int
     ) -> None:
         known = self._ends(evidence)
-        if end in known.passed[side] or known.retests[end, side] >= most:
+        spoilt = known.spoilt[end, side]
+        if end in known.passed[side] or known.retests[end, side] >= most + min(
+            spoilt, _MOST_SPOILT
+        ):
             return
         if evidence.within_nodes:
             spares = self._spare_devices(evidence, end, like)
@@ -167,7 +186,10 @@ class Probes:
             across = network.rail(mine) != network.rail(theirs) and not network.leaf(port)
             ports = chain([theirs], rails.nearest(theirs)) if across else rails.nearest(port)
             others = (other for other in ports if other[0] != end.node)
-            asked = self._with_one_of(evidence, end, side, like, others)
+            near = len(rails.on_its_leaf(port)) if network.leaf(port) else _NEIGHBOURS
+            beside = islice(rails.nearest(port), near if spoilt else 0)
+            asked = self._with_any_of(evidence, end, side, like, beside)
+            asked = asked or self._with_one_of(evidence, end, side, like, others)
             if not asked and not across and network.rail(port) != network.rail(mine):
                 pairs = self._on_another_rail(evidence, end, side, like)
                 asked = self._ask(evidence, like, pairs)
@@ -256,7 +278,9 @@ class Probes:
         if sum(case.retest for case in rails.cases[port_of(end)]) < _MOST_FOR_A_PROOF:
             ports = list(islice(rails.nearest(port_of(end)), 4 * _MOST_FOR_A_PROOF))
             new = (port for port in ports if port[0] not in proof.partners)
-            self._with_one_of(evidence, end, proof.side, like, chain(new, ports))
+            unknown = (port for port in ports[:2] if not rails.has_passed(port))
+            if not self._with_any_of(evidence, end, proof.side, like, unknown):
+                self._with_one_of(evidence, end, proof.side, like, chain(new, ports))
 
     def _control(self, evidence: Evidence, like: CaseResult, port: Port, *, far: bool) -> bool:
         """A good port with another. It sends and receives in turn."""

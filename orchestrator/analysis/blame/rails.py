@@ -37,8 +37,11 @@ class Rails:
         self.at: dict[Port, int] = {}
         """Its place along its rail."""
         judged = (case for case in evidence.cases if case.status in ("pass", "fail"))
-        ports = dict.fromkeys(port_of(end) for case in judged for end in case.ends)
-        for port in sorted(ports, key=lambda port: network.order.get(port[0], 0)):
+        self.ends: dict[Port, End] = {}
+        """Each port with the device that it was first tested with."""
+        for end in (end for case in judged for end in case.ends):
+            self.ends.setdefault(port_of(end), end)
+        for port in sorted(self.ends, key=lambda port: network.order.get(port[0], 0)):
             line = self._lines[rail := network.rail(port)]
             self.at[port] = len(line)
             line.append(port)

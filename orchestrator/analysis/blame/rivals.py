@@ -28,16 +28,20 @@ class _Rivals:
         tallies = (t for t in self._tallies.get(cause, ()) if t.evidence is evidence)
         return {id for tally in tallies if not tally.passes for id in tally.ids}
 
-    def _is_its_ports(self, gpu: Cause, tally: Tally) -> bool:
+    def _is_its_ports(self, gpu: Cause, tally: Tally, most_passes: int = 0) -> bool:
         nics = (nic_name(end) for end in tally.bad[0].ends if end.place == gpu.name)
-        failed = (self._always_failed(Cause("nic", nic, gpu.when), tally.evidence) for nic in nics)
-        return any(tally.ids <= ids for ids in failed)
+        theirs = (t for nic in nics for t in self._tallies.get(Cause("nic", nic, gpu.when), ()))
+        alike = (t for t in theirs if t.evidence is tally.evidence and t.passes <= most_passes)
+        return any(tally.ids <= each.ids for each in alike)
 
     def _to_its_port(self, gpu: Cause) -> list[Tally]:
         """What a GPU does between nodes may be its port's doing, unless it does the same within."""
         within = [t for t in self._tallies[gpu] if t.evidence.within_nodes]
         between = [t for t in self._tallies[gpu] if within and t not in within]
-        ports = [tally for tally in between if self._is_its_ports(gpu, tally)]
+        # A GPU that fails now and then does so in the same way within its node.
+        shown = {tally.evidence.symptom for tally in within}
+        allowed = {t: 0 if t.evidence.symptom in shown else t.passes for t in between}
+        ports = [tally for tally in between if self._is_its_ports(gpu, tally, allowed[tally])]
         if any(not tally.passes and tally not in ports for tally in between):
             return []
         lasting = (t for t in within if len(t.bad) >= _FAILURES_TO_A_PASS * t.passes)

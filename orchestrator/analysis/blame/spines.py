@@ -19,6 +19,12 @@ def _cost(suspect: Suspect) -> float:
     return 1 + sum(tally.cost(len(tally.bad)) for tally in suspect.tallies)
 
 
+def _cost_at_a_rate(suspect: Suspect) -> float:
+    """Passes cost less among intermittent failures. That must not favour one of two that share
+    those failures."""
+    return 1 + sum(tally.cost_of_a_rate(len(tally.bad)) for tally in suspect.tallies)
+
+
 def _for_all(spine: Cause, own: Sequence[Tally], uplinks: Sequence[Suspect]) -> Suspect | None:
     """The spine with the cases of these uplinks, if it has them all and costs less."""
     cases = {case.id for uplink in uplinks for case in uplink.cases}
@@ -26,7 +32,8 @@ def _for_all(spine: Cause, own: Sequence[Tally], uplinks: Sequence[Suspect]) -> 
     for tally in (tally for tally in own if tally.ids & cases):
         one.add(tally.taken(tally.ids - cases))
     whole = len(one.cases) == len(cases)
-    return one if whole and _cost(one) < sum(map(_cost, uplinks)) else None
+    less = any(cost(one) < sum(map(cost, uplinks)) for cost in (_cost, _cost_at_a_rate))
+    return one if whole and less else None
 
 
 def with_spines(suspects: list[Suspect], tallies: Tallies) -> list[Suspect]:

@@ -30,7 +30,7 @@ class Tally:
     def ids(self) -> set[str]:
         return {case.id for case in self.bad}
 
-    def _cost_of_a_rate(self, failures: int) -> float:
+    def cost_of_a_rate(self, failures: int) -> float:
         if self.kind == "label":
             return math.inf
         total = failures + self.passes
@@ -40,12 +40,12 @@ class Tally:
         return entropy / naming + _COST_OF_A_RATE * (self.kind not in ("uplink", "spine", "rail"))
 
     def cost(self, failures: int) -> float:
-        cost = self.passes and min(self.passes * self.pass_cost, self._cost_of_a_rate(failures))
+        cost = self.passes and min(self.passes * self.pass_cost, self.cost_of_a_rate(failures))
         return cost + _COST_OF_A_RAIL * (self.kind == "rail")
 
     def taken(self, explained: set[str]) -> "Tally":
         new = [case for case in self.bad if case.id not in explained]
-        by_chance = self._cost_of_a_rate(len(new)) < self.passes * self.pass_cost
+        by_chance = self.cost_of_a_rate(len(new)) < self.passes * self.pass_cost
         if self.passes and (by_chance or self.kind in OF_THE_NETWORK):
             return replace(self, bad=new, by_chance=True)
         return self
