@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import median
@@ -42,6 +42,9 @@ _LARGEST_DRAINED_LABEL = 0.25
 _SLIGHT = 0.85
 _FEWEST_SLOW_RETESTS = 3
 """Each is measured only once, so fewer may be noise."""
+
+_Troubled = dict[tuple[Symptom, str | None], Cause]
+"""A suspect of the network for each symptom and rail. A spine's rail is None, for any."""
 
 
 def title(cause: Cause) -> str:
@@ -96,10 +99,22 @@ class Findings:
     """The suspects that lie between nodes: of the network, and NVLink domains."""
 
     @cached_property
-    def _troubled_rails(self) -> dict[tuple[Symptom, str | None], Cause]:
-        """A suspect of the network for each symptom and rail. A spine's rail is None, for any."""
-        found: dict[tuple[Symptom, str | None], Cause] = {}
-        for suspect in (each for each in self.shared if each.cause.kind in OF_THE_NETWORK):
+    def _troubled_rails(self) -> _Troubled:
+        return self._by_rail(each for each in self.shared if each.cause.kind in OF_THE_NETWORK)
+
+    @cached_property
+    def _troubled_routes(self) -> _Troubled:
+        """Without the groups of ports that never pass, which are no trouble of the way to them."""
+        return self._by_rail(
+            each
+            for each in self.shared
+            if each.cause.kind in OF_THE_NETWORK
+            if not each.ports or any(tally.passes for tally in each.tallies)
+        )
+
+    def _by_rail(self, suspects: Iterable[Suspect]) -> _Troubled:
+        found: _Troubled = {}
+        for suspect in suspects:
             for tally in suspect.tallies:
                 ports = {port_of(end) for case in tally.bad for end in case.ends}
                 rails: set[str | None] = set(map(self.fleet.network.rail, ports))
@@ -107,12 +122,12 @@ class Findings:
                     found.setdefault((tally.evidence.symptom, rail), suspect.cause)
         return found
 
-    def _fails_alike(self, suspect: Suspect) -> Cause | None:
+    def _fails_alike(self, suspect: Suspect, troubled: _Troubled) -> Cause | None:
         """A suspect of the network that does the same on the same rails. The topology may be wrong
         or absent, so the part may well be behind it."""
         alike = [
-            self._troubled_rails.get((tally.evidence.symptom, self.fleet.network.rail(port)))
-            or self._troubled_rails.get((tally.evidence.symptom, None))
+            troubled.get((tally.evidence.symptom, self.fleet.network.rail(port)))
+            or troubled.get((tally.evidence.symptom, None))
             for tally in suspect.tallies
             for case in suspect.own_in(tally)
             for port in (port_of(e) for e in case.ends if self.fleet.holds(suspect.cause, e))
@@ -163,7 +178,7 @@ class Findings:
             return excuse
         if self._may_be_its_domain(suspect, again):
             return "it failed only now and then, as the switches of its NVLink domain may"
-        if other := self._fails_alike(suspect):
+        if other := self._fails_alike(suspect, self._troubled_rails):
             return f"paths through {title(other)} fail alike, and it may be one of them"
         return ""
 
@@ -250,7 +265,8 @@ class Findings:
         returns = self._returns(suspect)
         doubted = (proof and not proof.likely and not returns) or _may_be_noise(suspect.own_cases)
         # All of a lone port's paths cross the spine, so there it fails more than other ports do.
-        doubted = doubted or bool(proof and proof.alone and self._fails_alike(suspect))
+        alone = proof and proof.alone
+        doubted = doubted or bool(alone and self._fails_alike(suspect, self._troubled_routes))
         # A tie of one node's parts would accuse that node, though some cases through them passed.
         passes = any(tally.passes for tally in suspect.tallies)
         in_a_node = all(cause.kind in OF_A_NODE for cause in causes) and (

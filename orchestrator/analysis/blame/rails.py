@@ -10,6 +10,7 @@ from orchestrator.results.records import CaseResult, End
 from orchestrator.role.workload import Side
 
 OTHER: dict[Side, Side] = {"producer": "consumer", "consumer": "producer"}
+_CHOICE = 16
 _FARTHEST = 512
 """No more ports are looked through for a partner, which keeps the work linear."""
 
@@ -86,7 +87,14 @@ class Rails:
         yield from (other for other in islice(around, _FARTHEST) if other[0] != port[0])
 
     def farthest(self, port: Port, turn: int) -> Iterator[Port]:
-        """Those of its rail on other leaves, starting elsewhere for each port and turn."""
+        """Those of its rail on other leaves, and first some that have had few cases. Static routes
+        go by the destination, so only a new partner tries a new route."""
+        ports = self._elsewhere(port, turn)
+        yield from sorted(islice(ports, _CHOICE), key=lambda other: len(self.cases[other]))
+        yield from ports
+
+    def _elsewhere(self, port: Port, turn: int) -> Iterator[Port]:
+        """They start at another place for each port and turn."""
         line, leaf = self.line(port), self.network.leaf(port)
         start = self.at[port] * 37 + turn * 11 + len(line) // 2
         ports = (line[(start + step) % len(line)] for step in range(min(len(line), _FARTHEST)))

@@ -4,51 +4,58 @@ A greedy cover misses this, as each uplink by itself fails more often than all t
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from orchestrator.analysis.blame.evidence import Symptom
 from orchestrator.analysis.blame.parts import Cause
 from orchestrator.analysis.blame.suspect import Suspect, Tallies, Tally
 
-
-def _symptom(suspect: Suspect) -> Symptom:
-    return max(suspect.tallies, key=lambda tally: len(tally.bad)).evidence.symptom
-
-
-def _cost(suspect: Suspect) -> float:
-    return 1 + sum(tally.cost(len(tally.bad)) for tally in suspect.tallies)
+_Uplinks = Mapping[Suspect, list[Tally]]
+"""Each with its tallies of one symptom."""
 
 
-def _cost_at_a_rate(suspect: Suspect) -> float:
-    """Passes cost less among intermittent failures. That must not favour one of two that share
-    those failures."""
-    return 1 + sum(tally.cost_of_a_rate(len(tally.bad)) for tally in suspect.tallies)
+def _costs_less(spine: Suspect, uplinks: _Uplinks, cost: Callable[[Tally, int], float]) -> bool:
+    """An uplink that also has another symptom is named in any case."""
+    spared = sum(len(some) == len(uplink.tallies) for uplink, some in uplinks.items())
+    theirs = sum(cost(tally, len(tally.bad)) for some in uplinks.values() for tally in some)
+    return 1 + sum(cost(tally, len(tally.bad)) for tally in spine.tallies) < spared + theirs
 
 
-def _for_all(spine: Cause, own: Sequence[Tally], uplinks: Sequence[Suspect]) -> Suspect | None:
-    """The spine with the cases of these uplinks, if it has them all and costs less."""
-    cases = {case.id for uplink in uplinks for case in uplink.cases}
+def _for_all(spine: Cause, own: Sequence[Tally], uplinks: _Uplinks) -> Suspect | None:
+    """The spine with the cases of these uplinks, if it costs less."""
+    cases = {id for some in uplinks.values() for tally in some for id in tally.ids}
     one = Suspect(spine, [])
     for tally in (tally for tally in own if tally.ids & cases):
         one.add(tally.taken(tally.ids - cases))
-    whole = len(one.cases) == len(cases)
-    less = any(cost(one) < sum(map(cost, uplinks)) for cost in (_cost, _cost_at_a_rate))
-    return one if whole and less else None
+    # Passes cost less among intermittent failures, which may favour a part that has only those.
+    costs = Tally.cost, Tally.cost_of_a_rate
+    return one if any(_costs_less(one, uplinks, cost) for cost in costs) else None
+
+
+def _below(through: set[str], suspects: Sequence[Suspect]) -> list[_Uplinks]:
+    """For each symptom, the uplinks whose cases with it are all among these."""
+    alike: dict[Symptom, dict[Suspect, list[Tally]]] = defaultdict(lambda: defaultdict(list))
+    for uplink in (each for each in suspects if each.cause.kind == "uplink"):
+        for tally in uplink.tallies:
+            alike[tally.evidence.symptom][uplink].append(tally)
+    return [
+        {uplink: some for uplink, some in uplinks.items() if all(t.ids <= through for t in some)}
+        for uplinks in alike.values()
+    ]
 
 
 def with_spines(suspects: list[Suspect], tallies: Tallies) -> list[Suspect]:
-    alike = defaultdict(list)
-    for suspect in (each for each in suspects if each.cause.kind == "uplink"):
-        alike[_symptom(suspect)].append(suspect)
     for spine in sorted(cause for cause in tallies if cause.kind == "spine"):
-        through = {id for tally in tallies[spine] for id in tally.ids}
-        for some in alike.values():
-            below = [s for s in some if s in suspects and all(c.id in through for c in s.cases)]
-            if below[1:] and (one := _for_all(spine, tallies[spine], below)):
-                if named := next((each for each in suspects if each.cause == spine), None):
-                    if any(a.evidence is b.evidence for a in named.tallies for b in one.tallies):
-                        continue  # These uplinks fail more often than their suspect spine does.
-                    named.tallies += one.tallies
-                suspects = [(named or one) if each in below else each for each in suspects]
-                suspects = list(dict.fromkeys(suspects))
+        for below in _below({id for tally in tallies[spine] for id in tally.ids}, suspects):
+            if len(below) < 2 or not (one := _for_all(spine, tallies[spine], below)):
+                continue
+            if named := next((each for each in suspects if each.cause == spine), None):
+                if any(a.evidence is b.evidence for a in named.tallies for b in one.tallies):
+                    continue  # These uplinks fail more often than their suspect spine does.
+                named.tallies += one.tallies
+            else:
+                suspects.insert(min(map(suspects.index, below)), one)
+            for uplink, some in below.items():
+                uplink.tallies = [tally for tally in uplink.tallies if tally not in some]
+            suspects = [each for each in suspects if each.tallies]
     return suspects
