@@ -70,13 +70,15 @@ class _Rivals:
         return any(port[0] not in case.nodes for other in dead for case in rails.cases[other])
 
     def _to_its_one_port(self, switch: Cause) -> Iterator[Tally]:
-        """All of a PCIe switch's ports but one fail as their neighbours on the rail do."""
+        """All of a PCIe switch's ports but one fail as their neighbours on the rail do. Or all
+        do, and they are on several leaves, of which each must then answer for its own."""
         for tally in self._tallies[switch]:
             ends = (end for case in tally.bad if not case.ranks for end in case.ends)
             ports = {port_of(end) for end in ends if self._fleet.holds(switch, end)}
             if len(ports) > 1 and not tally.evidence.within_nodes:
                 beside = sum(self._is_beside_a_dead_port(port, tally.evidence) for port in ports)
-                if beside == len(ports) - 1:
+                leaves = set(map(self._fleet.network.leaf, ports))
+                if beside == len(ports) - 1 or (beside == len(ports) and len(leaves) > 1):
                     yield tally
 
     def _to_its_leaf(self, uplink: Cause) -> Iterator[Tally]:
