@@ -177,6 +177,11 @@ def _slow(judged: Mapping[str, Judged], first: Mapping[str, CaseResult]) -> Iter
                 yield id
 
 
+def _parts(case: CaseResult) -> set[tuple[str, str | None]]:
+    """Each by itself, since a retest may join a port with another GPU."""
+    return {(end.node, name) for end in case.ends for name in (end.device, end.nic or end.device)}
+
+
 class _Norms:
     """A retest has no history and no baseline, so it is held to those of the slow cases."""
 
@@ -194,8 +199,8 @@ class _Norms:
                 )
                 kept = min(1, limit.score(quantity, case) / limit.expected)
                 samples[group.kind].append((limit.expected, kept))
-                for end in case.ends:
-                    near[group.kind, end].append(kept)
+                for part in _parts(case):
+                    near[group.kind, part].append(kept)
                 loaded.update(case.nodes if state == "under load" else ())
         self.kinds: dict[Kind, tuple[float, ...]] = {
             kind: tuple(map(median, zip(*some, strict=True))) for kind, some in samples.items()
@@ -205,9 +210,9 @@ class _Norms:
         self._slow_under_load = {node for node, count in loaded.items() if count > 2}
 
     def _is_nearer_to_health(self, group: PeerGroup, case: CaseResult) -> bool:
-        """Than to the slow cases of its ends, or else to all of its kind."""
+        """Than to the slow cases of its devices and ports, or else to all of its kind."""
         healthy, kept = self.kinds[group.kind]
-        kept = max(self._kept.get((group.kind, end), 0) for end in case.ends) or kept
+        kept = max(self._kept.get((group.kind, part), 0) for part in _parts(case)) or kept
         # Where the paths over some switches are all as slow as faulty ones, all may have a fault.
         if group in self._limits and len(case.nodes) == 1:
             healthy = self._limits[group].expected
