@@ -366,6 +366,7 @@ class Probes:
         proofs = [proof for proof in proofs if not proof.proven and _can_retest(proof.like)]
         # A large fault of the network has more doubtful ends than there are good partners.
         large = {s for s in suspects if s.cause.kind in OF_THE_NETWORK and len(s.own) >= _PLAIN}
+        open.sort(key=lambda each: each[0] in large)
         for proof in (proof for proof in proofs if large and not proof.likely):
             self._witness(proof)
         for suspect, tally in open:

@@ -178,6 +178,6 @@ class Proofs:
         never = not tally.passes and len(partners) >= _PARTNERS_TO_NAME
         controls = list(dict.fromkeys(other for pool in pools for other in pool))
         if never and chance > _CHANCE_IF_IT_NEVER_PASSED:
-            never = not any(map(rails.fails_now_and_then, controls))
+            never = not any(rails.fails_now_and_then(other, node) for other in controls)
         likely = clear or never or (near and (with_all or chance <= _CHANCE_TO_NAME))
         return Proof(likely, proven, words, like, side, tally.evidence, partners, controls, alone)

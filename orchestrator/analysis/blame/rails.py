@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import chain, islice, zip_longest
 
-from orchestrator.analysis.blame.evidence import Evidence
+from orchestrator.analysis.blame.evidence import Evidence, corrupts
 from orchestrator.analysis.blame.network import Network, Port, port_of
 from orchestrator.results.records import CaseResult, End
 from orchestrator.role.workload import Side
@@ -31,7 +31,7 @@ class Rails:
             for side in OTHER:
                 port = port_of(end := end_of(case, side))
                 self.cases[port].append(case)
-                if case.id not in self.bad:
+                if case.id not in self.bad and not corrupts(case):
                     self.passed[side].setdefault(port, end)
         self._lines: dict[str, list[Port]] = defaultdict(list)
         self._leaves: dict[tuple[str | None, str], list[Port]] = defaultdict(list)
@@ -55,9 +55,9 @@ class Rails:
     def has_passed(self, port: Port) -> bool:
         return any(port in ports for ports in self.passed.values())
 
-    def fails_now_and_then(self, port: Port) -> bool:
-        """Whether it has a failed case of which both ends have passed in others."""
-        failed = (case for case in self.cases[port] if case.id in self.bad)
+    def fails_now_and_then(self, port: Port, but_with: str) -> bool:
+        """Whether it failed with another node than that, though both ends have passed elsewhere."""
+        failed = (c for c in self.cases[port] if c.id in self.bad and but_with not in c.nodes)
         return any(all(self.has_passed(port_of(end)) for end in case.ends) for case in failed)
 
     def failure_rate(self, port: Port) -> float:

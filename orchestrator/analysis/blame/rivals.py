@@ -69,16 +69,14 @@ class _Rivals:
         dead = (other for other in beside if not rails.has_passed(other))
         return any(port[0] not in case.nodes for other in dead for case in rails.cases[other])
 
-    def _to_its_one_port(self, switch: Cause) -> Iterator[Tally]:
-        """All of a PCIe switch's ports but one fail as their neighbours on the rail do. Or all
-        do, and they are on several leaves, of which each must then answer for its own."""
+    def _to_its_ports(self, switch: Cause) -> Iterator[Tally]:
+        """All of a PCIe switch's ports, or all but one, fail as their neighbours on the rail do."""
         for tally in self._tallies[switch]:
             ends = (end for case in tally.bad if not case.ranks for end in case.ends)
             ports = {port_of(end) for end in ends if self._fleet.holds(switch, end)}
             if len(ports) > 1 and not tally.evidence.within_nodes:
                 beside = sum(self._is_beside_a_dead_port(port, tally.evidence) for port in ports)
-                leaves = set(map(self._fleet.network.leaf, ports))
-                if beside == len(ports) - 1 or (beside == len(ports) and len(leaves) > 1):
+                if beside >= len(ports) - 1:
                     yield tally
 
     def _to_its_leaf(self, uplink: Cause) -> Iterator[Tally]:
@@ -91,7 +89,7 @@ class _Rivals:
         if cause.kind == "gpu":
             return self._to_its_port(cause) or self._to_its_links(cause)
         if cause.kind == "pcie-switch":
-            return list(self._to_its_one_port(cause))
+            return list(self._to_its_ports(cause))
         return list(self._to_its_leaf(cause)) if cause.kind == "uplink" else []
 
 
