@@ -105,8 +105,8 @@ def _on_one_rail(ports: list[_Port], noise: float, at: Mapping[str, int]) -> Ite
     while ports[2:]:
         run = _slowest_run(ports)
         nodes = {node for port in run for node in port.out.nodes}
-        ports = [port for port in ports if port.out.producer.node not in nodes]
-        if not _is_short(_losses(run), _losses(ports), noise):
+        ports = [port for port in ports if nodes.isdisjoint(port.out.nodes)]
+        if len(run) < 2 or not _is_short(_losses(run), _losses(ports), noise):
             return
         yield _shortfall(run, at)
 
@@ -114,11 +114,10 @@ def _on_one_rail(ports: list[_Port], noise: float, at: Mapping[str, int]) -> Ite
 def short_of_other_rails(hosts: Sequence[str], cases: Sequence[CaseResult]) -> Iterator[Shortfall]:
     """`hosts` are in the order of the cabling."""
     at = {host: number for number, host in enumerate(hosts)}
-    rails: dict[str | None, dict[tuple[str, str], CaseResult]] = defaultdict(dict)
+    rails: dict[str, dict[tuple[str, str], CaseResult]] = defaultdict(dict)
     for case in sorted(cases, key=lambda case: at[case.producer.node]):
-        rails[min(end.nic or "" for end in case.ends)][case.producer.node, case.consumer.node] = (
-            case
-        )
+        name = min(end.nic or "" for end in case.ends)
+        rails[name][case.producer.node, case.consumer.node] = case
     every = list(rails.values())
     lines = [list(_ports(rail, [each for each in every if each is not rail])) for rail in every]
     losses = {n: _losses(ports) for n, ports in enumerate(lines) if ports}

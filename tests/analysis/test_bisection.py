@@ -9,6 +9,7 @@ from functools import cache, partial
 import pytest
 
 from orchestrator.analysis.examine import examine
+from orchestrator.analysis.slow_rails import short_of_other_rails
 from orchestrator.plan.build import build_plan
 from orchestrator.plan.case_result import result_of
 from orchestrator.results.history import History
@@ -182,6 +183,37 @@ def test_without_a_topology_a_slow_leaf_shows_though_some_pairs_stay_within_thei
     assert alarms(night(16, 4, wiring, said="")) == []
     results = night(16, 4, wiring, said="", left={"leaf1-rail1": 0.6})
     assert alarms(results) == [("uplinks-short", "warn", set())]
+
+
+def test_without_a_topology_one_slow_uplink_of_eight_is_found_and_its_ports_are_listed():
+    wiring = "nodes_per_leaf: 16, spines: 8, cables: 1, rate: 400"
+    results = night(48, 4, wiring, said="", left={"leaf3-rail1": 0.92})
+    assert alarms(results) == [("uplinks-short", "warn", set())]
+    assert "the uplinks of mlx5_1:1 of n[33-48] carry" in results.findings[0].summary
+
+
+@pytest.mark.parametrize("hashed", [False, True])
+def test_without_a_topology_collisions_make_no_rail_short_of_the_others(hashed):
+    wiring = "nodes_per_leaf: 8, spines: 2, cables: 4, rate: 400"
+    for seed in range(6):
+        assert alarms(night(24, 4, wiring, said="", hashed=hashed, seed=seed)) == []
+
+
+def test_a_rail_that_carries_less_load_is_no_measure_for_a_full_one():
+    results = night(32, 2, THIN, said="")
+    gone = {"n1", "n2", "n3"}
+
+    def without_three_ports(case):
+        if case.producer.nic != "mlx5_0:1":
+            return case
+        faster = Metric(value=case.metrics["bandwidth"].value * 16 / 13, unit="GB/s")
+        return gone.isdisjoint(case.nodes) and case.model_copy(
+            update={"metrics": {"bandwidth": faster}}
+        )
+
+    cases = list(filter(None, map(without_three_ports, results.cases)))
+    assert len(cases) == 58
+    assert list(short_of_other_rails([node.name for node in results.nodes], cases)) == []
 
 
 def test_a_fabric_that_is_far_below_its_design_on_all_leaves_fails():

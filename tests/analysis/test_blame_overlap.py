@@ -141,6 +141,69 @@ def test_pairs_that_stay_within_a_slow_leaf_do_not_hide_it_without_a_topology():
     assert night.is_named(uplink)
 
 
+def names_all(night):
+    lasting = [fault for fault in night.faults if fault.lasting]
+    return all(map(night.is_named, lasting)) and not (night.wrongly_named or night.wrongly_drained)
+
+
+def run_of(nodes, rail):
+    return Fault("run", "fails", nodes=tuple(nodes), rails=(rail,), workload="rdma")
+
+
+def test_a_slow_port_is_told_from_its_leaf_though_no_path_to_a_good_partner_works():
+    assert names_all(faulty(10078))
+
+
+def test_a_retest_that_another_fault_spoils_is_made_up_for():
+    assert names_all(faulty(10314))
+
+
+def test_a_corrupting_pcie_switch_does_not_take_the_failures_of_a_dead_spine():
+    switch = Fault("pcie-switch", "corrupts", nodes=(6,), rails=(0, 1), workload="rdma")
+    faults = Fault("spine", "fails", spine=1), switch
+    night = night_on(replace(UNDESCRIBED, routing="adaptive"), faults)
+    [found] = [each for each in night.alarms if each.code == "suspect-pcie-switch"]
+    assert {case.code for case in night.results.cases if case.id in found.cases} == {"wrong-bytes"}
+
+
+def test_a_slow_nvlink_and_a_port_that_fails_now_and_then_are_not_their_gpu():
+    assert names_all(faulty(10878))
+
+
+def test_a_mildly_slow_port_is_not_cleared_by_a_slower_fault_elsewhere():
+    assert names_all(faulty(12028))
+
+
+def test_dead_runs_on_two_rails_that_overlap_are_not_pcie_switches():
+    faults = run_of(range(8, 11), 2), run_of(range(9, 12), 3)
+    night = night_on(replace(SMALL, per_leaf=8), faults)
+    assert names_all(night)
+    assert "pcie-switch" not in {part.kind for found in night.alarms for part in found.parts}
+
+
+def test_a_dead_run_that_overlaps_a_dead_leaf_is_named_without_a_topology():
+    assert names_all(faulty(12818))
+
+
+def test_the_first_nodes_dead_port_is_named_though_a_run_further_on_is_dead_too():
+    night = night_on(UNDESCRIBED, (port(0), run_of(range(6, 9), 1)))
+    assert names_all(night)
+    assert night.drained == set()
+
+
+def test_a_corrupting_spine_is_named_though_one_of_its_uplinks_is_also_slow():
+    assert names_all(faulty(11242))
+
+
+def test_a_spine_that_is_slow_on_some_routes_is_named_beside_a_slow_leaf():
+    assert names_all(faulty(10165))
+
+
+@pytest.mark.parametrize("seed", [12318, 12599])
+def test_corrupting_ports_are_named_on_a_rail_that_is_half_dead(seed):
+    assert names_all(faulty(seed))
+
+
 def test_three_failed_paths_on_a_rail_share_a_cause_without_a_topology():
     night = faulty(6127)
     assert [found.code for found in night.alarms] == ["shared-cause"]

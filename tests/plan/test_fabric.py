@@ -199,6 +199,12 @@ def test_bisection_without_a_topology_joins_the_two_halves_of_the_nodes():
     assert [sum(end.node <= "n4" for end in case.ends) for case in cases] == [1] * 8
 
 
+def test_bisection_without_a_topology_pairs_the_same_nodes_on_every_rail():
+    cases = cases_of(plan(nodes(12, 4, ports=4), pairs="bisection"))
+    pairs = [(case.producer.node, case.consumer.node) for case in cases]
+    assert (len(pairs), len(set(pairs))) == (48, 12)
+
+
 @pytest.mark.parametrize(
     ("rule", "said"),
     [
