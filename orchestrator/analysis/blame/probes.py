@@ -29,7 +29,7 @@ _MOST_CONTROLS = 4
 _PLAIN = 12
 """A switch with so many failed cases and no rival needs no more."""
 _SURVEYED = 16
-_SURVEYED_WITH_NO_LEAF = 8
+_SURVEYED_WITH_NO_LEAF = 7
 _ENOUGH_OF_A_LEAF = 128
 """So many ports around a failure get a case in a round, until they have had so many."""
 _ENOUGH_OF_A_SPINE = 48
