@@ -4,12 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import chain, islice, zip_longest
 
-from orchestrator.analysis.blame.evidence import Evidence
+from orchestrator.analysis.blame.evidence import Evidence, corrupts
 from orchestrator.analysis.blame.network import Network, Port, port_of
 from orchestrator.results.records import CaseResult, End
 from orchestrator.role.workload import Side
 
 OTHER: dict[Side, Side] = {"producer": "consumer", "consumer": "producer"}
+_CHOICE = 16
 _FARTHEST = 512
 """No more ports are looked through for a partner, which keeps the work linear."""
 
@@ -30,15 +31,18 @@ class Rails:
             for side in OTHER:
                 port = port_of(end := end_of(case, side))
                 self.cases[port].append(case)
-                if case.id not in self.bad:
+                if case.id not in self.bad and not corrupts(case):
                     self.passed[side].setdefault(port, end)
         self._lines: dict[str, list[Port]] = defaultdict(list)
         self._leaves: dict[tuple[str | None, str], list[Port]] = defaultdict(list)
         self.at: dict[Port, int] = {}
         """Its place along its rail."""
         judged = (case for case in evidence.cases if case.status in ("pass", "fail"))
-        ports = dict.fromkeys(port_of(end) for case in judged for end in case.ends)
-        for port in sorted(ports, key=lambda port: network.order.get(port[0], 0)):
+        self.ends: dict[Port, End] = {}
+        """Each port with the device that it was first tested with."""
+        for end in (end for case in judged for end in case.ends):
+            self.ends.setdefault(port_of(end), end)
+        for port in sorted(self.ends, key=lambda port: network.order.get(port[0], 0)):
             line = self._lines[rail := network.rail(port)]
             self.at[port] = len(line)
             line.append(port)
@@ -51,9 +55,9 @@ class Rails:
     def has_passed(self, port: Port) -> bool:
         return any(port in ports for ports in self.passed.values())
 
-    def fails_now_and_then(self, port: Port) -> bool:
-        """Whether it has a failed case of which both ends have passed in others."""
-        failed = (case for case in self.cases[port] if case.id in self.bad)
+    def fails_now_and_then(self, port: Port, but_with: str) -> bool:
+        """Whether it failed with another node than that, though both ends have passed elsewhere."""
+        failed = (c for c in self.cases[port] if c.id in self.bad and but_with not in c.nodes)
         return any(all(self.has_passed(port_of(end)) for end in case.ends) for case in failed)
 
     def failure_rate(self, port: Port) -> float:
@@ -83,7 +87,14 @@ class Rails:
         yield from (other for other in islice(around, _FARTHEST) if other[0] != port[0])
 
     def farthest(self, port: Port, turn: int) -> Iterator[Port]:
-        """Those of its rail on other leaves, starting elsewhere for each port and turn."""
+        """Those of its rail on other leaves, and first some that have had few cases. Static routes
+        go by the destination, so only a new partner tries a new route."""
+        ports = self._elsewhere(port, turn)
+        yield from sorted(islice(ports, _CHOICE), key=lambda other: len(self.cases[other]))
+        yield from ports
+
+    def _elsewhere(self, port: Port, turn: int) -> Iterator[Port]:
+        """They start at another place for each port and turn."""
         line, leaf = self.line(port), self.network.leaf(port)
         start = self.at[port] * 37 + turn * 11 + len(line) // 2
         ports = (line[(start + step) % len(line)] for step in range(min(len(line), _FARTHEST)))

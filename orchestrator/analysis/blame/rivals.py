@@ -28,16 +28,20 @@ class _Rivals:
         tallies = (t for t in self._tallies.get(cause, ()) if t.evidence is evidence)
         return {id for tally in tallies if not tally.passes for id in tally.ids}
 
-    def _is_its_ports(self, gpu: Cause, tally: Tally) -> bool:
+    def _is_its_ports(self, gpu: Cause, tally: Tally, most_passes: int = 0) -> bool:
         nics = (nic_name(end) for end in tally.bad[0].ends if end.place == gpu.name)
-        failed = (self._always_failed(Cause("nic", nic, gpu.when), tally.evidence) for nic in nics)
-        return any(tally.ids <= ids for ids in failed)
+        theirs = (t for nic in nics for t in self._tallies.get(Cause("nic", nic, gpu.when), ()))
+        alike = (t for t in theirs if t.evidence is tally.evidence and t.passes <= most_passes)
+        return any(tally.ids <= each.ids for each in alike)
 
     def _to_its_port(self, gpu: Cause) -> list[Tally]:
         """What a GPU does between nodes may be its port's doing, unless it does the same within."""
         within = [t for t in self._tallies[gpu] if t.evidence.within_nodes]
         between = [t for t in self._tallies[gpu] if within and t not in within]
-        ports = [tally for tally in between if self._is_its_ports(gpu, tally)]
+        # A GPU that fails now and then does so in the same way within its node.
+        shown = {tally.evidence.symptom for tally in within}
+        allowed = {t: 0 if t.evidence.symptom in shown else t.passes for t in between}
+        ports = [tally for tally in between if self._is_its_ports(gpu, tally, allowed[tally])]
         if any(not tally.passes and tally not in ports for tally in between):
             return []
         lasting = (t for t in within if len(t.bad) >= _FAILURES_TO_A_PASS * t.passes)
@@ -65,14 +69,14 @@ class _Rivals:
         dead = (other for other in beside if not rails.has_passed(other))
         return any(port[0] not in case.nodes for other in dead for case in rails.cases[other])
 
-    def _to_its_one_port(self, switch: Cause) -> Iterator[Tally]:
-        """All of a PCIe switch's ports but one fail as their neighbours on the rail do."""
+    def _to_its_ports(self, switch: Cause) -> Iterator[Tally]:
+        """All of a PCIe switch's ports, or all but one, fail as their neighbours on the rail do."""
         for tally in self._tallies[switch]:
             ends = (end for case in tally.bad if not case.ranks for end in case.ends)
             ports = {port_of(end) for end in ends if self._fleet.holds(switch, end)}
             if len(ports) > 1 and not tally.evidence.within_nodes:
                 beside = sum(self._is_beside_a_dead_port(port, tally.evidence) for port in ports)
-                if beside == len(ports) - 1:
+                if beside >= len(ports) - 1:
                     yield tally
 
     def _to_its_leaf(self, uplink: Cause) -> Iterator[Tally]:
@@ -85,7 +89,7 @@ class _Rivals:
         if cause.kind == "gpu":
             return self._to_its_port(cause) or self._to_its_links(cause)
         if cause.kind == "pcie-switch":
-            return list(self._to_its_one_port(cause))
+            return list(self._to_its_ports(cause))
         return list(self._to_its_leaf(cause)) if cause.kind == "uplink" else []
 
 
