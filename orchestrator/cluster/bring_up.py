@@ -4,12 +4,13 @@ import contextlib
 import logging
 from collections.abc import Iterator, Sequence
 
-from orchestrator.cluster.agents import Say, agents_on
-from orchestrator.cluster.launchers import launcher_for
+from orchestrator.cluster.agents import Agents, Say, agents_on
+from orchestrator.cluster.launchers import Launcher, launcher_for
 from orchestrator.cluster.protocol import Message
 from orchestrator.cluster.records import Cluster
 from orchestrator.cluster.workspace import remove_leftovers
-from orchestrator.inventory.records import Node
+from orchestrator.inventory.records import Node, Problem
+from orchestrator.results.attempt import NODE_LOST
 from orchestrator.scenario.hosts import LOCALHOST
 from orchestrator.scenario.model import Scenario
 
@@ -25,6 +26,22 @@ def hosts_of(scenario: Scenario, ray_address: str | None = None) -> tuple[str, .
     return scenario.hosts if named else launcher.hosts() or scenario.hosts
 
 
+def resolved(scenario: Scenario, ray_address: str | None, say: Say) -> Scenario:
+    """With what its launcher knows of the nodes before any is started, such as their labels."""
+    return launcher_for(scenario, ray_address).resolved(say)
+
+
+def _described(launcher: Launcher, agents: Agents) -> tuple[Node, ...]:
+    def with_cause(node: Node) -> Node:
+        lost = node.problem and node.problem.code == NODE_LOST
+        if node.problem and lost and (why := launcher.why_lost(node.name)):
+            problem = Problem(code=NODE_LOST, reason=f"{node.problem.reason}; {why}")
+            return node.model_copy(update={"problem": problem})
+        return node
+
+    return tuple(launcher.described(with_cause(node)) for node in agents.nodes())
+
+
 @contextlib.contextmanager
 def bring_up(
     scenario: Scenario, hosts: Sequence[str], *, ray_address: str | None = None, say: Say
@@ -36,7 +53,7 @@ def bring_up(
     launcher = launcher_for(scenario, ray_address)
     with agents_on(launcher, hosts, say) as agents, launcher.ray(agents) as placements:
         log.info("%d of %d nodes are up", len(placements), len(agents.hosts))
-        yield Cluster(agents.nodes(), placements, agents.logs.write)
+        yield Cluster(_described(launcher, agents), placements, agents.logs.write, launcher.why_lost)
     log.info("all nodes are down")
 
 
@@ -44,9 +61,10 @@ def discover_nodes(
     scenario: Scenario, hosts: Sequence[str], *, ray_address: str | None = None, say: Say
 ) -> tuple[Node, ...]:
     """Discovers the hosts' hardware, and starts no Ray."""
-    with agents_on(launcher_for(scenario, ray_address), hosts, say) as agents:
+    launcher = launcher_for(scenario, ray_address)
+    with agents_on(launcher, hosts, say) as agents:
         agents.finish(agents.begin(agents.hosts, lambda host: agents.start(host, discover=True)))
-        return agents.nodes()
+        return _described(launcher, agents)
 
 
 def clean_nodes(

@@ -34,3 +34,5 @@ class Cluster:
     collect_logs: Callable[[Iterable[str], Path], None] = lambda hosts, folder: None
     """Writes the ends of the hosts' logs to `folder/HOST/`, and those of Ray's head to
     `folder/localhost/`. It takes a few seconds at most, and never raises."""
+    why_lost: Callable[[str], str | None] = lambda host: None
+    """What the launcher knows of why a host was lost."""

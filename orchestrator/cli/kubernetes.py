@@ -1,0 +1,71 @@
+"""The options with which a command reaches Kubernetes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from orchestrator.errors import BadInput
+
+if TYPE_CHECKING:
+    from orchestrator.runner.kubernetes.job import ControllerJob
+    from orchestrator.scenario.model import Scenario
+
+InKubernetes = Annotated[
+    bool, typer.Option("--kubernetes", help="Run as a Job in the cluster of your kubeconfig.")
+]
+Context = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The kubeconfig's context, for Kubernetes.")
+]
+Namespace = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The chart's namespace [the context's].")
+]
+Release = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The chart's release, if there are several.")
+]
+
+
+@dataclass(frozen=True)
+class Target:
+    """What the command line says of Kubernetes."""
+
+    asked: bool
+    context: str | None
+    namespace: str | None
+    release: str | None
+
+    def applied_to(self, scenario: Scenario) -> Scenario:
+        """`--kubernetes` stands for `launcher: kubernetes`, which a run's folder then keeps."""
+        if not self.asked:
+            return scenario
+        if scenario.launcher not in ("auto", "kubernetes"):
+            raise BadInput(f"the scenario's launcher, {scenario.launcher}, takes no --kubernetes")
+        return scenario.model_copy(update={"launcher": "kubernetes"})
+
+    def job_for(self, scenario: Scenario, **unusable: object) -> ControllerJob | None:
+        """None if the command is to run here. `unusable` are options that no Job can be given."""
+        if scenario.launcher != "kubernetes":
+            if self.asked:
+                raise BadInput("that run was not in Kubernetes, so it takes no --kubernetes")
+            if self.context or self.namespace or self.release:
+                raise BadInput("--context, --namespace and --release go with --kubernetes")
+            return None
+        from orchestrator.cluster.launchers.kubernetes.api import Api, in_controller_pod
+        from orchestrator.cluster.launchers.kubernetes.settings import settings_of
+        from orchestrator.runner.kubernetes.job import ControllerJob
+
+        if in_controller_pod():
+            return None
+        for name in (name for name, given in unusable.items() if given):
+            raise BadInput(f"--{name.replace('_', '-')} does not go with Kubernetes")
+        settings_of(scenario, None)  # What is wrong with it needs no cluster to be told.
+        return ControllerJob(Api(self.namespace, self.context), self.release, scenario)
+
+
+def show(text: str) -> None:
+    """A line of the controller's, in the colour that it would have had here."""
+    from orchestrator.cli.terminal import STYLES, line
+
+    line(text, STYLES.get(text.partition(" ")[0].lower()) if text[:4].isupper() else None)

@@ -1,0 +1,31 @@
+"""The `kubernetes` keys that hold for a run: the scenario's, and else the chart's."""
+
+import json
+
+from orchestrator.errors import BadInput
+from orchestrator.scenario.load import parse_scenario
+from orchestrator.scenario.model import Kubernetes, Scenario
+from orchestrator.scenario.hosts import LOCALHOST
+
+CHART_VARIABLE = "ORCHESTRATE_KUBERNETES"
+"""In the controller's pod: the chart's value `kubernetes`, as JSON."""
+
+
+def settings_of(scenario: Scenario, of_chart: str | None) -> Kubernetes:
+    """Raises `BadInput` for a scenario that cannot run in pods."""
+    named = "nodes" in scenario.model_fields_set
+    if named and scenario.kubernetes.selector:
+        raise BadInput("choose the nodes by `nodes` or by `kubernetes.selector`, and not by both")
+    if named and LOCALHOST in scenario.hosts:
+        raise BadInput("in Kubernetes there is no localhost. Name the nodes, or leave `nodes` out.")
+    container = scenario.container
+    if container.image or container.mounts or container.runtime not in ("auto", "process"):
+        raise BadInput(
+            "in Kubernetes the roles are processes in their node's pod, so `container` can have no "
+            "image, mounts or runtime. The pods' image is `kubernetes.image`."
+        )
+    # As a scenario of its own, for the same spellings and the same messages.
+    text = json.dumps({"name": "chart", "tests": "tcp", "kubernetes": json.loads(of_chart or "{}")})
+    chart = parse_scenario(text, "the chart's values").kubernetes
+    own = scenario.kubernetes
+    return chart.model_copy(update={key: getattr(own, key) for key in own.model_fields_set})
