@@ -3,27 +3,55 @@
 from __future__ import annotations
 
 import shlex
+from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Protocol
 
 import typer
 
+from orchestrator.cli.kubernetes import Context
 from orchestrator.errors import BadInput, OrchestrateError
 
 if TYPE_CHECKING:
+    from orchestrator.cluster.scontrol import SchedulerNode
+    from orchestrator.results.records import Results
     from orchestrator.runner.drain import Changes
 
 
-def _apply(changes: Changes) -> None:
+class _Scheduler(Protocol):
+    def read_nodes(self) -> dict[str, SchedulerNode]: ...
+
+    def drain_command(self, node: str, reason: str) -> list[str]: ...
+
+    def resume_command(self, node: str) -> list[str]: ...
+
+    def call(self, command: list[str]) -> object: ...
+
+
+def _scheduler(
+    runs: Iterable[Results], kubernetes: bool, context: str | None
+) -> tuple[str, _Scheduler]:
+    """With its name."""
     from orchestrator.cluster import scontrol
+
+    if kubernetes or any("kubernetes" in node.system for each in runs for node in each.nodes):
+        from orchestrator.cluster.launchers.kubernetes.cordon import Cordon
+
+        return "Kubernetes", Cordon(context)
+    if context:
+        raise BadInput("--context goes with --kubernetes")
+    return "Slurm", scontrol
+
+
+def _apply(changes: Changes, called: str, scheduler: _Scheduler) -> None:
     from orchestrator.report.wording import one_line
 
-    commands = [scontrol.drain_command(*each) for each in changes.drain.items()]
-    commands += map(scontrol.resume_command, changes.resume)
-    problems = [f"Slurm has no node {name}, so it was not drained." for name in changes.unknown]
+    commands = [scheduler.drain_command(*each) for each in changes.drain.items()]
+    commands += map(scheduler.resume_command, changes.resume)
+    problems = [f"{called} has no node {name}, so it was not drained." for name in changes.unknown]
     for command in commands:
         try:
-            scontrol.call(command)
+            scheduler.call(command)
             typer.echo(shlex.join(command))
         except OrchestrateError as error:
             problems.append(str(error))
@@ -51,9 +79,12 @@ def drain(
     max_share: Annotated[
         str, typer.Option(metavar="SHARE", help="The most of the fleet that --apply may drain.")
     ] = "10%",
+    kubernetes: Annotated[
+        bool, typer.Option("--kubernetes", help="Cordon, even if the run was not in Kubernetes.")
+    ] = False,
+    context: Context = None,
 ) -> None:
-    """Print the scontrol commands that drain a run's sick nodes."""
-    from orchestrator.cluster import scontrol
+    """Print the scontrol or kubectl commands that drain a run's sick nodes."""
     from orchestrator.results.folder import load_results
     from orchestrator.runner.drain import changes_for, to_drain
     from orchestrator.runner.sweep.folder import SWEEP, runs_of_sweep
@@ -65,10 +96,11 @@ def drain(
         raise BadInput(f"--max-share: {error}") from None
     paths = runs_of_sweep(run) if (run / SWEEP).exists() else [run]
     runs = {path if path.is_dir() else path.parent: load_results(path) for path in paths}
+    called, scheduler = _scheduler(runs.values(), kubernetes, context)
     if apply:
-        _apply(changes_for(runs, scontrol.read_nodes(), share))
+        _apply(changes_for(runs, scheduler.read_nodes(), share), called, scheduler)
     elif sick := {name: why for each in runs.values() for name, why in to_drain(each).items()}:
         for name, reason in sick.items():
-            typer.echo(shlex.join(scontrol.drain_command(name, reason)))
+            typer.echo(shlex.join(scheduler.drain_command(name, reason)))
     else:
         typer.echo("There is no node to drain.", err=True)

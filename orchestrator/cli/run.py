@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from orchestrator.cli.arguments import AcceptNewHostKeys, RayAddress, Seed, Verbose
+from orchestrator.cli.kubernetes import Context, InKubernetes, Namespace, Release, Target, show
 from orchestrator.errors import BadInput
 
 if TYPE_CHECKING:
@@ -33,6 +35,7 @@ def _open(
     selection: Selection,
     baseline: Path | None,
     seed: int | None,
+    target: Target,
 ) -> AbstractContextManager[RunFolder]:
     from orchestrator.results.folder import load_results
     from orchestrator.runner.run_folder import new_folder, old_folder, read_folder
@@ -42,7 +45,8 @@ def _open(
     if sum(source is not None for source in (scenario, resume, rerun)) != 1:
         raise BadInput("give one of SCENARIO, --resume DIR and --rerun-failed DIR")
     if scenario:
-        return new_folder(load_scenario(scenario).with_seed(seed), out, selection, baseline)
+        loaded = target.applied_to(load_scenario(scenario).with_seed(seed))
+        return new_folder(loaded, out, selection, baseline)
     if selection.narrows:
         raise BadInput("--nodes, --exclude, --only and --case go with a SCENARIO")
     if seed is not None:
@@ -56,7 +60,7 @@ def _open(
     failed, manifest = what_did_not_pass(load_results(rerun), earlier.request.selection)
     if not baseline and earlier.request.baseline:
         baseline = Path(earlier.request.baseline)
-    return new_folder(earlier.scenario, out, failed, baseline, manifest)
+    return new_folder(target.applied_to(earlier.scenario), out, failed, baseline, manifest)
 
 
 def run(
@@ -94,11 +98,16 @@ def run(
     no_record: Annotated[
         bool, typer.Option("--no-record", help="Consult the history, and add nothing to it.")
     ] = False,
+    kubernetes: InKubernetes = False,
+    context: Context = None,
+    namespace: Namespace = None,
+    release: Release = None,
 ) -> None:
     """Run a scenario, and write its results and report."""
     from orchestrator.runner.stopping import stopping
 
-    with stopping(_seconds(deadline)) as stopper:
+    seconds, began = _seconds(deadline), time.monotonic()
+    with stopping(seconds) as stopper:
         from orchestrator.cli.progress import progress
         from orchestrator.cli.summary import summarise
         from orchestrator.results.history import History
@@ -106,8 +115,16 @@ def run(
         from orchestrator.runner.selection import Selection
 
         selection = Selection.of(nodes or [], exclude or [], only or [], case or [])
-        opened = _open(scenario, resume, rerun_failed, out, selection, baseline, seed)
-        with opened as folder, progress() as shown:
-            how = ray_address, accept_new_host_keys, not no_record
-            results = Runner(folder, shown, stopper, History(history), *how).run()
+        target = Target(kubernetes, context, namespace, release)
+        opened = _open(scenario, resume, rerun_failed, out, selection, baseline, seed, target)
+        with opened as folder:
+            if job := target.job_for(folder.scenario, history=history, ray_address=ray_address):
+                from orchestrator.runner.kubernetes.commands import run_there
+
+                until = began + seconds if seconds else None
+                options = ["--no-record"] * no_record
+                raise typer.Exit(run_there(job, folder, options, until, stopper, show))
+            with progress() as shown:
+                how = ray_address, accept_new_host_keys, not no_record
+                results = Runner(folder, shown, stopper, History(history), *how).run()
         raise typer.Exit(summarise(results, folder.path))

@@ -10,6 +10,7 @@ import typer
 
 from orchestrator.cli.arguments import ScenarioFile
 from orchestrator.cli.durations import seconds_of
+from orchestrator.cli.kubernetes import Context, InKubernetes, Namespace, Release, Target, show
 from orchestrator.errors import BadInput, Exit
 
 if TYPE_CHECKING:
@@ -86,10 +87,14 @@ def sweep(
         typer.Option(metavar="PATH", help="The nodes' orchestrate, if they cannot run this one."),
     ] = None,
     dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="Print the sbatch commands, and submit nothing.")
+        bool, typer.Option("--dry-run", help="Print the jobs' commands, and submit nothing.")
     ] = False,
+    kubernetes: InKubernetes = False,
+    context: Context = None,
+    namespace: Namespace = None,
+    release: Release = None,
 ) -> None:
-    """Test the Slurm nodes that are idle now, in small jobs, the longest unverified first."""
+    """Test the nodes that are idle now, in small jobs, the longest unverified first."""
     from orchestrator.cli.terminal import line
     from orchestrator.results.history import History
     from orchestrator.runner.selection import Selection
@@ -109,9 +114,24 @@ def sweep(
         program = str(Path(program).absolute())
     settings = JobSettings(minutes, patience, partitions, options, program)
     limits = Limits(max_nodes, nodes_per_job, seconds_of("--older-than", older_than or "0"))
-    asked = load_scenario(scenario), Selection.of(nodes or [], exclude or [], [], [])
+    target = Target(kubernetes, context, namespace, release)
+    loaded = target.applied_to(load_scenario(scenario))
+    asked = loaded, Selection.of(nodes or [], exclude or [], [], [])
+    if loaded.launcher == "kubernetes" and (partitions or options or program):
+        raise BadInput("--partition, --account, --program and sbatch's options are for Slurm")
 
     with stopping(None) as stopper:
+        if job := target.job_for(loaded, history=history):
+            from orchestrator.runner.kubernetes.commands import sweep_there
+
+            passed = [
+                *(f"--max-nodes={max_nodes}", f"--nodes-per-job={nodes_per_job}"),
+                *(f"--time={time}", f"--wait={wait}", f"--older-than={older_than or 0}"),
+                *(f"--nodes={each}" for each in nodes or ()),
+                *(f"--exclude={each}" for each in exclude or ()),
+                *["--dry-run"] * dry_run,
+            ]
+            raise typer.Exit(sweep_there(job, loaded, passed, baseline, out, stopper, show))
         whole = Sweep(*asked, limits, settings, History(history), baseline, out, line)
         if dry_run:
             for command in whole.commands():

@@ -53,7 +53,8 @@ def bring_up(
     launcher = launcher_for(scenario, ray_address)
     with agents_on(launcher, hosts, say) as agents, launcher.ray(agents) as placements:
         log.info("%d of %d nodes are up", len(placements), len(agents.hosts))
-        yield Cluster(_described(launcher, agents), placements, agents.logs.write, launcher.why_lost)
+        nodes = _described(launcher, agents)
+        yield Cluster(nodes, placements, agents.logs.write, launcher.why_lost)
     log.info("all nodes are down")
 
 

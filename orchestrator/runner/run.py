@@ -16,7 +16,7 @@ from orchestrator.analysis.retest import Measure
 from orchestrator.analysis.unjudged_bounds import unjudged_bounds
 from orchestrator.analysis.verdict import INTERMITTENT, attempts_of, judge
 from orchestrator.analysis.wording import finding
-from orchestrator.cluster.bring_up import bring_up, hosts_of
+from orchestrator.cluster.bring_up import bring_up, hosts_of, resolved
 from orchestrator.cluster.records import Cluster
 from orchestrator.engine.dispatcher import Dispatcher
 from orchestrator.engine.executor import Update, Work
@@ -27,6 +27,7 @@ from orchestrator.plan.case_result import result_of
 from orchestrator.plan.records import Batch, Case
 from orchestrator.plan.topology import resolve_topology
 from orchestrator.report.write import write_reports
+from orchestrator.results.attempt import NODE_LOST
 from orchestrator.results.coverage import expected_gpus, find_untested
 from orchestrator.results.folder import LOG, LOGS, RESULTS, Damaged, load_results, save_results
 from orchestrator.results.history import History
@@ -94,6 +95,7 @@ class Runner:
 
     def _run(self) -> Results:
         """All is written before the nodes are taken down, which a frozen Ray would delay."""
+        self._scenario = resolved(self._scenario, self.ray_address, self._say)
         path, everyone = self.folder.path, hosts_of(self._scenario, self.ray_address)
         hosts = self.folder.request.selection.of_hosts(self._scenario, everyone)
         manifest = Manifest.read(path)
@@ -106,7 +108,7 @@ class Runner:
             with self._dispatcher(cluster) as dispatcher:
                 for updates in dispatcher.run(self._left(batches, recorder.earlier), self.stopper):
                     recorder.record(updates)
-                gathered = self._gather(cluster.nodes, batches, recorder.cases())
+                gathered = self._gather(cluster.nodes, batches, _explained(recorder, cluster))
                 nodes, scenario = {node.name: node for node in cluster.nodes}, self._scenario
                 measure = Retester(
                     dispatcher, scenario, nodes, batches, recorder, self.stopper, self._say
@@ -242,6 +244,15 @@ class Runner:
             save_results(path, results)
             write_reports(path, results)
         return results
+
+
+def _explained(recorder: Recorder, cluster: Cluster) -> dict[str, CaseResult]:
+    """The journal's cases. A heartbeat shows only that a node was lost, and its launcher why."""
+    cases = recorder.cases()
+    for case in [case for case in cases.values() if case.code == NODE_LOST and case.started]:
+        if causes := "; ".join(filter(None, map(cluster.why_lost, case.nodes))):
+            cases[case.id] = case.model_copy(update={"reason": f"{case.reason}: {causes}"})
+    return cases
 
 
 def _with_errors(results: Results) -> list[str]:

@@ -58,9 +58,9 @@ class Toleration(Strict):
     shorthand = "dedicated=gpu:NoSchedule"
 
     key: _Key | None = described("The taint's key. Left out, it stands for every taint.", None)
-    operator: Annotated[Literal["Equal", "Exists"], choice(("Equal", "Exists"), "operator")] | None = (
-        described("By default `Equal` with a value, and `Exists` without.", None)
-    )
+    operator: (
+        Annotated[Literal["Equal", "Exists"], choice(("Equal", "Exists"), "operator")] | None
+    ) = described("By default `Equal` with a value, and `Exists` without.", None)
     value: Text = described("The taint's value.", "")
     effect: (
         Annotated[str, choice(("NoSchedule", "PreferNoSchedule", "NoExecute"), "effect")] | None

@@ -4,6 +4,7 @@ The base and the four images stay in the engine as `orchestrate-test*`, so that 
 on a machine is slow.
 """
 
+import fcntl
 import os
 import shutil
 import ssl
@@ -19,6 +20,7 @@ PREFIX, TAG = "orchestrate-test", "latest"
 BASE = f"{PREFIX}-base"
 ORCHESTRATOR = f"{PREFIX}:{TAG}"
 
+_CACHE = Path.home() / ".cache/orchestrate-tests"
 _SUITE = "bookworm"
 # The recipes ask for these too. They unpack much faster here than in a container.
 _PREINSTALLED = "ca-certificates,python3-venv"
@@ -46,7 +48,7 @@ def _mirror():
 
 
 def _bootstrapped():
-    archive = Path.home() / ".cache/orchestrate-tests" / f"{_SUITE}.tar"
+    archive = _CACHE / f"{_SUITE}.tar"
     if not archive.exists():
         require_programs("debootstrap")
         require(os.getuid() == 0, "root, for debootstrap")
@@ -86,7 +88,15 @@ def _start_build(site, *names):
 
 
 def build_all(folder):
+    """Test files that run side by side take turns, and the second finds all in the cache."""
     require_docker()
+    _CACHE.mkdir(parents=True, exist_ok=True)
+    with (_CACHE / "images.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        _build_all(folder)
+
+
+def _build_all(folder):
     if not docker("images", "-q", BASE):
         docker("import", _bootstrapped(), BASE)
     site = install_wheel(folder)

@@ -130,7 +130,9 @@ def _fetch(session: _Session, folder: Path, kept: Sequence[str]) -> None:
             for entry in archive.infolist():
                 path = folder / entry.filename
                 if not path.resolve().is_relative_to(folder.resolve()):
-                    raise OrchestrateError(f"the controller sent {entry.filename}, outside {folder}")
+                    raise OrchestrateError(
+                        f"the controller sent {entry.filename}, outside {folder}"
+                    )
                 (path if entry.is_dir() else path.parent).mkdir(parents=True, exist_ok=True)
                 if not entry.is_dir() and entry.filename not in kept:
                     write_whole(path, archive.read(entry))

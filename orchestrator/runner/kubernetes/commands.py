@@ -3,6 +3,7 @@
 import secrets
 import shlex
 from collections.abc import Callable, Sequence
+from datetime import datetime
 from pathlib import Path
 
 from orchestrator.analysis.baseline import load_baseline
@@ -13,6 +14,7 @@ from orchestrator.runner.kubernetes.job import ControllerJob
 from orchestrator.runner.kubernetes.supervisor import FOLDER, INPUTS, RUNS
 from orchestrator.runner.run_folder import REQUEST, TOPOLOGY, RunFolder, file_name
 from orchestrator.runner.stopping import Stopper
+from orchestrator.runner.sweep.folder import free_folder
 from orchestrator.scenario.load import dump_scenario
 from orchestrator.scenario.model import Scenario
 from orchestrator.scenario.topology.stored import topology_text, with_topology_file
@@ -65,10 +67,11 @@ def sweep_there(
     scenario: Scenario,
     options: Sequence[str],
     baseline: Path | None,
-    folder: Path,
+    out: Path | None,
     stopper: Stopper,
     say: Say,
 ) -> Exit:
+    folder = free_folder(out, f"{datetime.now():%Y%m%d-%H%M%S}-{file_name(scenario.name)}-sweep")
     inputs = {SCENARIO: dump_scenario(with_topology_file(scenario, TOPOLOGY)).encode()}
     inputs |= {TOPOLOGY: topology_text(scenario).encode()} | _baseline(baseline)
     name = f"{file_name(folder.name)}-{secrets.token_hex(3)}"

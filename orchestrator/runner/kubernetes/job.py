@@ -67,7 +67,9 @@ class ControllerJob:
                 try:
                     pod = self._watch.until_running(self.name, self.name, self._settings, stopped)
                 except Unavailable as error:
-                    raise Unavailable(error.code, f"The controller did not start: {error}") from None
+                    raise Unavailable(
+                        error.code, f"The controller did not start: {error}"
+                    ) from None
                 self.api.patch_job(self.name, {"spec": {"activeDeadlineSeconds": None}})
                 yield pod["metadata"]["name"]
             finally:

@@ -118,7 +118,8 @@ class Session:
 
     def news(self, seen: int) -> tuple[list[bytes], int | None]:
         """The output after so many lines, and the exit code once there is one."""
-        assert (command := self.command)
+        command = self.command
+        assert command
         with command.changed:
             command.changed.wait_for(
                 lambda: len(command.lines) > seen or command.exit is not None, POLL_SECONDS

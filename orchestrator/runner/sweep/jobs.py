@@ -1,18 +1,17 @@
 """Follows a sweep's jobs from their submission until none is left in the queue."""
 
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 
-from orchestrator.cluster import scontrol, slurm_jobs
 from orchestrator.errors import BadInput, OrchestrateError
 from orchestrator.report.wording import clip, elapsed, hosts, one_line
 from orchestrator.results.folder import RESULTS, load_results
 from orchestrator.results.verdict import verdict
 from orchestrator.runner.sweep.folder import Ending, Job, SweepRecord
-from orchestrator.runner.sweep.slurm import why_not_idle
+from orchestrator.runner.sweep.scheduler import Scheduler, Submission
 
 STOPPING_SECONDS = 30.0
 """For a run to write its report and take its nodes down, before its job is cancelled."""
@@ -52,8 +51,14 @@ class Jobs:
     """Every change is written to the folder at once, for whoever comes after a killed sweep."""
 
     def __init__(
-        self, name: str, folder: Path, record: SweepRecord, say: Callable[[str], None]
+        self,
+        scheduler: Scheduler,
+        name: str,
+        folder: Path,
+        record: SweepRecord,
+        say: Callable[[str], None],
     ) -> None:
+        self._scheduler = scheduler
         self.name, self._folder, self._record, self._say = name, folder, record, say
         self._jobs: dict[str, Job] = {}
         self._queued: dict[str, str] = {}
@@ -89,17 +94,19 @@ class Jobs:
         if news:
             self._say(f"{job.name} on {hosts(job.nodes)}: {news}")
 
-    def submit(self, nodes: Sequence[str], options: Sequence[str]) -> None:
-        job = Job(name=self.next_name, nodes=tuple(nodes), submitted=datetime.now(UTC))
+    def submit(self, submission: Submission) -> None:
+        job = Job(name=self.next_name, nodes=tuple(submission.nodes), submitted=datetime.now(UTC))
         self._keep(job)
         try:
-            id = slurm_jobs.submit(options)
+            id = self._scheduler.submit(submission)
         except OrchestrateError as error:
             said = f"its job was refused: {one_line(str(error)).replace('sbatch: error: ', '')}"
             self._keep(job.model_copy(update={"ending": "missed", "said": said}), said)
         else:
             self._queued[id] = job.name
-            self._keep(job.model_copy(update={"id": id}), f"submitted as Slurm job {id}")
+            self._keep(
+                job.model_copy(update={"id": id}), f"submitted as {self._scheduler.job_noun} {id}"
+            )
 
     def _will_end(self, id: str, ending: Ending, said: str) -> None:
         """It holds only if the job never starts."""
@@ -108,17 +115,18 @@ class Jobs:
 
     def _withdraw(self, pending: Collection[str], wait: float) -> None:
         """The queue is read after the nodes, so a job's own start is not taken for another's."""
-        nodes, queue = scontrol.read_nodes(), slurm_jobs.read_queue()
+        self._scheduler.look()
+        queue = self._scheduler.read_queue()
         for id in (id for id in pending if id in queue and queue[id].state == "PENDING"):
             job, reason = self._jobs[self._queued[id]], queue[id].reason
-            states = ((n, why_not_idle(nodes[n]) if n in nodes else "gone") for n in job.nodes)
+            states = ((name, self._scheduler.why_not_idle(name)) for name in job.nodes)
             if taken := [f"{name} is {why}" for name, why in states if why]:
                 self._will_end(id, "withdrawn", f"withdrawn, since {taken[0]} now")
             elif (datetime.now(UTC) - job.submitted).total_seconds() > wait:
                 self._will_end(id, "missed", f"its job did not start in {elapsed(wait)} ({reason})")
             else:
                 continue
-            slurm_jobs.cancel(id, only_pending=True)
+            self._scheduler.cancel(id, only_pending=True)
 
     def _conclude(self, ids: Collection[str]) -> None:
         for id in ids:
@@ -127,7 +135,7 @@ class Jobs:
 
     def look(self, wait: float) -> None:
         """Takes back the jobs that cannot start, and reads those that have ended."""
-        queue = slurm_jobs.read_queue()
+        queue = self._scheduler.read_queue()
         if pending := [id for id in self._queued if id in queue and queue[id].state == "PENDING"]:
             self._withdraw(pending, wait)
         self._conclude([id for id in self._queued if id not in queue])
@@ -137,18 +145,18 @@ class Jobs:
         began, trouble, asked = time.monotonic(), None, set[str]()
         while (waited := time.monotonic() - began) < LEAVING_SECONDS:
             try:
-                queue = slurm_jobs.read_queue().items()
+                queue = self._scheduler.read_queue().items()
                 left = {id: its for id, its in queue if id in self._queued or its.name == self.name}
                 if not left:
                     return None
-                trouble = f"Slurm still has job {', '.join(left)}"
+                trouble = f"{self._scheduler.name} still has job {', '.join(left)}"
                 for id, its in left.items():
                     if its.state == "RUNNING" and waited < STOPPING_SECONDS:
                         if id not in asked:
-                            slurm_jobs.ask_to_stop(id)
+                            self._scheduler.ask_to_stop(id)
                         asked.add(id)
                     elif its.state != "COMPLETING":
-                        slurm_jobs.cancel(id)
+                        self._scheduler.cancel(id)
             except OrchestrateError as error:
                 trouble = str(error)
             time.sleep(1)

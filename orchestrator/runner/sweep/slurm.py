@@ -4,15 +4,15 @@ import platform
 import re
 import shlex
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
-from orchestrator.cluster import scontrol
+from orchestrator.cluster import scontrol, slurm_jobs
 from orchestrator.cluster.scontrol import SchedulerNode
 from orchestrator.errors import BadInput
 from orchestrator.report.wording import some
+from orchestrator.runner.sweep.scheduler import Pool, Submission
 
 _HARMLESS = {"IDLE", "CLOUD", "DYNAMIC_NORM", "DYNAMIC_FUTURE", "PLANNED"}
 """Any other state, also one of a later release, keeps a node out. A short job may still fit on a
@@ -37,14 +37,6 @@ _OURS = {
         *("--dependency", "-d", "--quiet", "-Q", "--test-only", "--wrap", "--requeue"),
     ),
 }
-
-
-class Pool(NamedTuple):
-    """What the nodes of one job have in common."""
-
-    partition: str
-    gpus: int
-    architecture: str
 
 
 def why_not_idle(node: SchedulerNode) -> str | None:
@@ -82,6 +74,9 @@ class JobSettings:
 
 
 class Slurm:
+    name = "Slurm"
+    job_noun = "Slurm job"
+
     def __init__(self, settings: JobSettings) -> None:
         self._settings = settings
         known = scontrol.read_partitions(hidden=bool(settings.partitions))
@@ -89,18 +84,28 @@ class Slurm:
             raise BadInput(f"Slurm has no partition {name!r}. It has {some(known, 20)}.")
         names = settings.partitions or sorted(known, key=lambda name: not known[name].default)
         self._partitions = {name: known[name] for name in names}
+        self.look()
 
-    def hosts(self, nodes: Mapping[str, SchedulerNode]) -> list[str]:
+    def look(self) -> None:
+        self._nodes = scontrol.read_nodes()
+
+    def names(self) -> Collection[str]:
+        return self._nodes.keys()
+
+    def hosts(self) -> list[str]:
         """For a scenario that names none: the partitions' nodes with GPUs, or else all of them."""
+        nodes = self._nodes
         names = [name for name, node in nodes.items() if self._partitions.keys() & node.partitions]
         return [name for name in names if nodes[name].gpus] or names
 
     def largest_job(self, pool: Pool, asked: int) -> int:
         return int(max(1, min(asked, self._partitions[pool.partition].most_nodes)))
 
-    def pool_of(self, node: SchedulerNode | None) -> Pool | str:
-        """Or, in a few words, why the node cannot take a job now."""
-        if node is None:
+    def why_not_idle(self, host: str) -> str | None:
+        return why_not_idle(self._nodes[host]) if host in self._nodes else "gone"
+
+    def pool_of(self, host: str) -> Pool | str:
+        if (node := self._nodes.get(host)) is None:
             return "not known to Slurm by that name"
         own = {name: its for name, its in self._partitions.items() if name in node.partitions}
         if not own:
@@ -115,10 +120,28 @@ class Slurm:
             return f"{node.architecture}, which needs --program"
         return Pool(partition, node.gpus, node.architecture)
 
-    def sbatch_options(
-        self, name: str, pool: Pool, nodes: Sequence[str], log: Path, script: str
-    ) -> list[str]:
+    def command(self, job: Submission) -> list[str]:
+        return ["sbatch", *self._sbatch_options(job)]
+
+    def submit(self, job: Submission) -> str:
+        return slurm_jobs.submit(self._sbatch_options(job))
+
+    def read_queue(self) -> dict[str, slurm_jobs.Queued]:
+        return slurm_jobs.read_queue()
+
+    def ask_to_stop(self, id: str) -> None:
+        slurm_jobs.ask_to_stop(id)
+
+    def cancel(self, id: str, *, only_pending: bool = False) -> None:
+        slurm_jobs.cancel(id, only_pending=only_pending)
+
+    def how_to_cancel(self, ids: Collection[str] = (), name: str = "") -> str:
+        return f"scancel {' '.join(ids) or f'--name={name}'}"
+
+    def _sbatch_options(self, job: Submission) -> list[str]:
         """The user's come last, since sbatch heeds the last of two."""
+        name, pool, nodes, log = job.name, job.pool, job.nodes, job.log
+        script = self._script(job.arguments, job.history)
         settings, flags = self._settings, set(_flags(self._settings.options))
         own_gpus = any(flag in ("--gres", "-G") or flag.startswith("--gpus") for flag in flags)
         own_memory = flags & {"--mem", "--mem-per-cpu", "--mem-per-gpu"}
@@ -134,7 +157,7 @@ class Slurm:
             *(f"--output={log.name}", f"--wrap={script}", *settings.options),
         ]
 
-    def script(self, arguments: Sequence[str], history: Path) -> str:
+    def _script(self, arguments: Sequence[str], history: Path) -> str:
         """Without its history, a run would take a vanished GPU for one that never was."""
         given = self._settings.program
         program = [given] if given else [sys.executable, "-m", "orchestrator"]

@@ -6,7 +6,7 @@ import secrets
 import shlex
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -14,8 +14,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from orchestrator.analysis.baseline import load_baseline
-from orchestrator.cluster import scontrol, slurm_jobs
-from orchestrator.cluster.scontrol import SchedulerNode
+from orchestrator.cluster.bring_up import resolved
 from orchestrator.errors import BadInput, OrchestrateError
 from orchestrator.report.wording import elapsed, hosts
 from orchestrator.report.write import DRAIN
@@ -28,7 +27,8 @@ from orchestrator.runner.sweep.choice import Candidate, choose, needs_of
 from orchestrator.runner.sweep.folder import SWEEP, SweepRecord, free_folder
 from orchestrator.runner.sweep.jobs import Jobs, concluded
 from orchestrator.runner.sweep.outcome import Outcome, outcome_of, record_jobs, runs_of
-from orchestrator.runner.sweep.slurm import JobSettings, Pool, Slurm
+from orchestrator.runner.sweep.scheduler import Pool, Scheduler, Submission
+from orchestrator.runner.sweep.slurm import JobSettings, Slurm
 from orchestrator.scenario.hosts import LOCALHOST, compress
 from orchestrator.scenario.load import dump_scenario, parse_scenario
 from orchestrator.scenario.model import NodeGroup, Scenario
@@ -51,7 +51,7 @@ class Planned(NamedTuple):
     pool: Pool
 
 
-def _for_jobs(scenario: Scenario, nodes: Mapping[str, SchedulerNode]) -> Scenario:
+def _for_jobs(scenario: Scenario, scheduler: Scheduler) -> Scenario:
     """With its nodes named, so that each job knows those that it leaves out from misspelt ones."""
     if any(test.inject for test in scenario.tests):
         raise BadInput(
@@ -62,14 +62,15 @@ def _for_jobs(scenario: Scenario, nodes: Mapping[str, SchedulerNode]) -> Scenari
     if scenario.ray.head:  # Each job's controller is its own first node.
         kept = scenario.ray.model_dump(exclude={"head"}, exclude_unset=True)
         scenario = scenario.model_copy(update={"ray": scenario.ray.model_validate(kept)})
+    nodes, its = scheduler.names(), f"{scheduler.name}'s"
     if "nodes" not in scenario.model_fields_set:
         everyone = NodeGroup.model_construct(hosts=tuple(nodes))
         named = dump_scenario(scenario.model_copy(update={"nodes": (everyone,)}))
-        return parse_scenario(named, "the scenario, with Slurm's nodes as its own")
-    if LOCALHOST in scenario.hosts or nodes.keys().isdisjoint(scenario.hosts):
+        return parse_scenario(named, f"the scenario, with {its} nodes as its own")
+    if LOCALHOST in scenario.hosts or set(nodes).isdisjoint(scenario.hosts):
         raise BadInput(
-            "a sweep needs the nodes by Slurm's names, in its letter case, or no `nodes` at all. "
-            f"The scenario has {hosts(scenario.hosts)}, and Slurm has {hosts(nodes)}."
+            f"a sweep needs the nodes by {its} names, in its letter case, or no `nodes` at all. "
+            f"The scenario has {hosts(scenario.hosts)}, and {scheduler.name} has {hosts(nodes)}."
         )
     return scenario
 
@@ -107,10 +108,16 @@ class Sweep:
         self._lock = Path(f"{history.path}.{stem}.sweep")
         """While a sweep is going, or if it was killed, this file holds the path of its folder."""
 
-        self._slurm, self._nodes = Slurm(settings), scontrol.read_nodes()
-        self._scenario = _for_jobs(scenario, self._nodes)
+        self._scheduler: Scheduler
+        if scenario.launcher == "kubernetes":
+            from orchestrator.runner.sweep.kubernetes import Kubernetes
+
+            self._scheduler, scenario = Kubernetes(scenario), resolved(scenario, None, say)
+        else:
+            self._scheduler = Slurm(settings)
+        self._scenario = _for_jobs(scenario, self._scheduler)
         named = "nodes" in scenario.model_fields_set or selection.nodes
-        wanted = set(self._scenario.hosts if named else self._slurm.hosts(self._nodes))
+        wanted = set(self._scenario.hosts if named else self._scheduler.hosts())
         chosen = selection.of_hosts(self._scenario, self._scenario.hosts)
         self._needs = needs_of(self._scenario)
         self._hosts = [host for host in chosen if host in wanted]
@@ -119,12 +126,14 @@ class Sweep:
         """From the latest look at the nodes. `taken` have had their job in this sweep."""
         pools, unfit = {}, defaultdict(list)
         for host in (host for host in self._hosts if host not in taken):
-            if isinstance(pool := self._slurm.pool_of(self._nodes.get(host)), Pool):
+            if isinstance(pool := self._scheduler.pool_of(host), Pool):
                 pools[host] = pool
             else:
                 unfit[pool].append(host)
         tries, limits = self._history.tries(self._scenario.name, pools), self._limits
-        largest = {p: self._slurm.largest_job(p, limits.nodes_per_job) for p in {*pools.values()}}
+        largest = {
+            p: self._scheduler.largest_job(p, limits.nodes_per_job) for p in {*pools.values()}
+        }
         idle = (Candidate(h, p, largest[p], tries[h], self._needs[h]) for h, p in pools.items())
         due = self._started - timedelta(seconds=limits.older_than) if limits.older_than else None
         jobs = choose(idle, limits.nodes - len(taken), due)
@@ -139,7 +148,7 @@ class Sweep:
                 self._say(f"  tested in the last {elapsed(limits.older_than)}: {hosts(pools)}")
         return [Planned(nodes, pools[nodes[0]]) for nodes in jobs]
 
-    def _options(self, name: str, job: Planned) -> list[str]:
+    def _submission(self, name: str, job: Planned) -> Submission:
         history = self._history.path.absolute()
         arguments = [
             *("run", str(self.folder / SCENARIO), f"--nodes={','.join(job.nodes)}"),
@@ -147,20 +156,22 @@ class Sweep:
             *(f"--history={history}", "--no-record"),
             *([f"--baseline={self._baseline.absolute()}"] if self._baseline else []),
         ]
-        script, log = self._slurm.script(arguments, history), self.folder / f"{name}.log"
-        return self._slurm.sbatch_options(self._job_name, job.pool, job.nodes, log, script)
+        files = self.folder / name, self.folder / f"{name}.log", history
+        return Submission(self._job_name, job.pool, job.nodes, arguments, *files)
 
     def commands(self) -> list[str]:
         """What `run` would submit now. Nothing is written."""
         jobs = enumerate(self._plan(set(), say=True), 1)
-        return [shlex.join(["sbatch", *self._options(f"job-{n}", job)]) for n, job in jobs]
+        submissions = (self._submission(f"job-{n}", job) for n, job in jobs)
+        return [shlex.join(self._scheduler.command(each)) for each in submissions]
 
     def _finish_killed_sweep(self) -> None:
-        queue = slurm_jobs.read_queue()
+        queue = self._scheduler.read_queue()
         if left := [id for id, job in queue.items() if job.name.startswith(self._prefix)]:
             raise OrchestrateError(
-                f"Nothing was tested: another sweep of {self._scenario.name} has jobs in Slurm's "
-                f"queue. Wait for them, or end them with: scancel {' '.join(left)}"
+                f"Nothing was tested: another sweep of {self._scenario.name} has jobs in "
+                f"{self._scheduler.name}'s queue. Wait for them, or end them with: "
+                + self._scheduler.how_to_cancel(left)
             )
         folder = Path(os.fsdecode(self._lock.read_bytes()))
         if folder.is_absolute() and (folder / SWEEP).exists():
@@ -201,23 +212,24 @@ class Sweep:
     def _submit(self, jobs: Jobs, planned: list[Planned], stopper: Stopper) -> None:
         for job in planned:
             if not stopper():
-                jobs.submit(job.nodes, self._options(jobs.next_name, job))
+                jobs.submit(self._submission(jobs.next_name, job))
 
     def _follow(self, jobs: Jobs, stopper: Stopper) -> None:
         """A job that gave way is replaced for as long as jobs may start, from a new look."""
         settings, began, replaced = self._settings, time.monotonic(), 0
         end = began + 2 * settings.wait + settings.minutes * 60 + OVERTIME_SECONDS
         while jobs.any_queued and not stopper() and (now := time.monotonic()) < end:
-            # Often at first, when jobs start or give way, and then without burdening Slurm.
+            # Often at first, when jobs start or give way, and then without burdening the scheduler.
             pause = now + min(10.0, 0.5 + (now - began) / 10)
             while time.monotonic() < pause and not stopper():
                 time.sleep(0.05)
             try:
                 jobs.look(settings.wait)
                 if len(jobs.withdrawn) > replaced and time.monotonic() - began < settings.wait:
-                    self._nodes, replaced = scontrol.read_nodes(), len(jobs.withdrawn)
+                    self._scheduler.look()
+                    replaced = len(jobs.withdrawn)
                     self._submit(jobs, self._plan(jobs.nodes, say=False), stopper)
-            except OrchestrateError as error:  # Slurm's controller may be restarting.
+            except OrchestrateError as error:  # The scheduler may be restarting.
                 self._say(f"{error} (trying again)")
 
     def run(self, stopper: Stopper) -> Outcome:
@@ -229,7 +241,7 @@ class Sweep:
             if not (planned or self._keep_empty):
                 return outcome_of((), {}, interrupted=stopper())
             self._make_folder(record)
-            jobs = Jobs(self._job_name, self.folder, record, self._say)
+            jobs = Jobs(self._scheduler, self._job_name, self.folder, record, self._say)
             try:
                 self._submit(jobs, planned, stopper)
                 self._follow(jobs, stopper)
@@ -240,6 +252,6 @@ class Sweep:
                     trouble = jobs.cancel("missed", "its job was cancelled before it had started")
             outcome = self._conclude(self.folder, jobs.record, interrupted=stopper())
         if trouble:
-            advice = f"End what is left with: scancel --name={self._job_name}"
+            advice = f"End what is left with: {self._scheduler.how_to_cancel(name=self._job_name)}"
             return outcome.with_trouble(f"{trouble}. {advice}")
         return outcome

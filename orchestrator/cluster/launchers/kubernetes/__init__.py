@@ -31,7 +31,6 @@ if TYPE_CHECKING:
 FACT = "kubernetes"
 """The key in a node's `system` that says what its roles ran in."""
 _LAUNCHER_LABEL = "orchestrate/launcher"
-_POD_LABEL = "orchestrate/pod"
 _MOST_AT_ONCE = 4096
 
 
@@ -121,14 +120,14 @@ class KubernetesLauncher(Launcher):
             return self._connect(cluster.pods, pod, command)
         except Unavailable:
             with contextlib.suppress(ApiError):  # It would take the GPUs when they come free.
-                self._api.delete_pods(f"{_POD_LABEL}={id}")
+                self._api.delete_pods(f"{pod_spec.POD_LABEL}={id}")
             raise
 
     def _create(self, cluster: _Cluster, host: str, id: str) -> str:
         if host not in cluster.nodes:
             raise Unavailable("not-in-cluster", f"Kubernetes has no node named {host}")
         name = f"{pod_spec.job_of(cluster.controller)[:40].rstrip('-.')}-node-{id}"
-        labels = {_LAUNCHER_LABEL: self._id, _POD_LABEL: id}
+        labels = {_LAUNCHER_LABEL: self._id, pod_spec.POD_LABEL: id}
         how = self.scenario, self.settings, cluster.controller
         self._api.create_pod(pod_spec.node_pod(name, labels, cluster.nodes[host], *how))
         return name

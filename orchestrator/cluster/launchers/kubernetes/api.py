@@ -1,4 +1,4 @@
-"""All that the product asks of Kubernetes' API. Objects are plain dictionaries, as in a manifest."""
+"""All that the product asks of Kubernetes' API. Objects are dictionaries, as in a manifest."""
 
 import json
 import logging
@@ -36,13 +36,18 @@ def in_controller_pod() -> bool:
     return bool(os.environ.get(POD_VARIABLE))
 
 
-def _configure(configuration: Any, context: str | None) -> str:
+def in_a_pod() -> bool:
+    """With a service account's token."""
+    return "KUBERNETES_SERVICE_HOST" in os.environ and _OWN_NAMESPACE.exists()
+
+
+def _configure(configuration: Any, context: str | None, own: bool) -> str:
     """Returns the default namespace."""
     from kubernetes import config
 
     files = os.environ.get("KUBECONFIG") or "~/.kube/config"
     has_file = any(Path(file).expanduser().is_file() for file in files.split(os.pathsep))
-    if in_controller_pod() or (_OWN_NAMESPACE.exists() and not (has_file or context)):
+    if own or in_controller_pod() or (in_a_pod() and not (has_file or context)):
         config.load_incluster_config(configuration)
         return _OWN_NAMESPACE.read_text().strip()
     if not has_file:
@@ -75,13 +80,16 @@ def _trying(what: str) -> Iterator[None]:
 class Api:
     """Several threads may use it. Each method raises `ApiError`."""
 
-    def __init__(self, namespace: str | None = None, context: str | None = None) -> None:
+    def __init__(
+        self, namespace: str | None = None, context: str | None = None, *, own: bool = False
+    ) -> None:
+        """`own` is the cluster that this pod is in, whatever kubeconfig there is."""
         from kubernetes import client  # It takes most of a second.
         from urllib3 import Retry
 
         logging.getLogger("urllib3").setLevel(logging.ERROR)  # It would print each retry.
         self._configuration = configuration = client.Configuration()
-        default = _configure(configuration, context)
+        default = _configure(configuration, context, own)
         self.namespace = namespace or default
         configuration.connection_pool_maxsize = _AT_ONCE + 1
         # Each request may be repeated: what is created has its name beforehand.

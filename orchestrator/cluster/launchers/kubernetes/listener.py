@@ -29,7 +29,9 @@ _LONGEST_LINE = 1 << 14
 
 
 def _proof(token: str, challenge: str, command: Sequence[str]) -> str:
-    return hmac.new(token.encode(), json.dumps([challenge, *command]).encode(), "sha256").hexdigest()
+    return hmac.new(
+        token.encode(), json.dumps([challenge, *command]).encode(), "sha256"
+    ).hexdigest()
 
 
 def _send(connection: socket.socket, **fields: object) -> None:

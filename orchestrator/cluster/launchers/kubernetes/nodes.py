@@ -1,13 +1,13 @@
 """Reads Kubernetes' nodes: their GPUs, their labels, and who cordoned them."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from datetime import datetime
 from itertools import groupby
 
 from orchestrator.cluster.launchers.kubernetes.api import FIELD_MANAGER, Api, ApiError, Object
 from orchestrator.errors import BadInput
 from orchestrator.scenario.hosts import compress
-from orchestrator.scenario.kubernetes import Pods
+from orchestrator.scenario.kubernetes import Pods, Toleration
 from orchestrator.scenario.model import Kubernetes, NodeGroup, Scenario
 
 REASON = "orchestrate/drain-reason"
@@ -24,6 +24,40 @@ def offered(node: Object, kind: str, resource: str) -> str | None:
 def gpu_resources_of(node: Object, settings: Pods) -> list[str]:
     """Also those of which none is left, as when the device plug-in has died."""
     return [name for name in settings.gpu_resources if offered(node, "capacity", name)]
+
+
+def gpus_of(node: Object, settings: Pods) -> int:
+    amounts = (offered(node, "capacity", name) or "" for name in settings.gpu_resources)
+    return sum(int(amount) for amount in amounts if amount.isdigit())
+
+
+def holds_gpus(pod: Object, settings: Pods) -> bool:
+    containers = (*pod["spec"]["containers"], *pod["spec"].get("initContainers", ()))
+    limits = (each.get("resources", {}).get("limits", {}) for each in containers)
+    return any(each.get(name, "0") != "0" for each in limits for name in settings.gpu_resources)
+
+
+def _tolerates(toleration: Toleration, taint: Object) -> bool:
+    any_value = toleration.operator == "Exists" or not (toleration.operator or toleration.value)
+    return (
+        toleration.key in (None, taint["key"])
+        and toleration.effect in (None, taint["effect"])
+        and (any_value or toleration.value == taint.get("value", ""))
+    )
+
+
+def why_closed(node: Object, tolerations: Collection[Toleration]) -> str | None:
+    """In a few words, why a pod would not be scheduled there however free the node is."""
+    conditions = node.get("status", {}).get("conditions", ())
+    if not any((each["type"], each["status"]) == ("Ready", "True") for each in conditions):
+        return "down"
+    if is_cordoned(node):
+        return "cordoned"
+    for taint in node["spec"].get("taints", ()):
+        binding = taint["effect"] != "PreferNoSchedule"
+        if binding and not any(_tolerates(each, taint) for each in tolerations):
+            return f"tainted with {taint['key']}"
+    return None
 
 
 def is_cordoned(node: Object) -> bool:

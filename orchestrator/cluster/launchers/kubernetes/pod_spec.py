@@ -19,6 +19,8 @@ CONTAINER = "orchestrate"
 PYTHON = "python3"
 JOB_LABEL = "orchestrate/job"
 """On a controller's node pods: the name of its Job."""
+POD_LABEL = "orchestrate/pod"
+"""Unique to a node's pod."""
 NODE_NOTE = "orchestrate/node"
 """An annotation, since a node's name may be too long for a label."""
 USER = 65532

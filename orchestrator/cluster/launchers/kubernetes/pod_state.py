@@ -38,6 +38,13 @@ def address_of(pod: Object) -> str | None:
     return pod["status"].get("podIP") if "running" in _state(pod) else None
 
 
+def why_unscheduled(pod: Object) -> str:
+    """Empty for a pod that has a node, or that the scheduler has not yet looked at."""
+    said = _words(_condition(pod, "PodScheduled", "False"))
+    # The rest says that there is nothing to preempt, and counts the other nodes once more.
+    return said.partition(" preemption:")[0].rstrip(".")
+
+
 def _ended(pod: Object) -> Trouble | None:
     status = pod.get("status", {})
     if status.get("reason") == "Evicted":
@@ -57,9 +64,7 @@ def trouble_of(pod: Object, gpu_resources: tuple[str, ...] = ()) -> Trouble | No
     """None for a pod that runs, or is on its way."""
     if ended := _ended(pod):
         return ended
-    if unscheduled := _condition(pod, "PodScheduled", "False"):
-        # The rest says that there is nothing to preempt, and counts the other nodes once more.
-        said = _words(unscheduled).partition(" preemption:")[0].rstrip(".")
+    if said := why_unscheduled(pod):
         if any(f"Insufficient {name}" in said for name in gpu_resources):
             return Trouble("gpus-taken", f"cannot have the GPUs, which are taken ({said})", False)
         return Trouble("pod-pending", f"is pending ({said})", final=False)

@@ -3,12 +3,18 @@
 import json
 
 from orchestrator.errors import BadInput
+from orchestrator.scenario.hosts import LOCALHOST
 from orchestrator.scenario.load import parse_scenario
 from orchestrator.scenario.model import Kubernetes, Scenario
-from orchestrator.scenario.hosts import LOCALHOST
 
 CHART_VARIABLE = "ORCHESTRATE_KUBERNETES"
 """In the controller's pod: the chart's value `kubernetes`, as JSON."""
+
+
+def chart_settings(text: str | None) -> Kubernetes:
+    """Read as a scenario's are, for the same spellings and the same messages."""
+    keys = {"name": "chart", "tests": "tcp", "kubernetes": json.loads(text or "{}")}
+    return parse_scenario(json.dumps(keys), "the chart's values").kubernetes
 
 
 def settings_of(scenario: Scenario, of_chart: str | None) -> Kubernetes:
@@ -24,8 +30,5 @@ def settings_of(scenario: Scenario, of_chart: str | None) -> Kubernetes:
             "in Kubernetes the roles are processes in their node's pod, so `container` can have no "
             "image, mounts or runtime. The pods' image is `kubernetes.image`."
         )
-    # As a scenario of its own, for the same spellings and the same messages.
-    text = json.dumps({"name": "chart", "tests": "tcp", "kubernetes": json.loads(of_chart or "{}")})
-    chart = parse_scenario(text, "the chart's values").kubernetes
-    own = scenario.kubernetes
+    chart, own = chart_settings(of_chart), scenario.kubernetes
     return chart.model_copy(update={key: getattr(own, key) for key in own.model_fields_set})
