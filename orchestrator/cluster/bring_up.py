@@ -5,7 +5,8 @@ import logging
 from collections.abc import Iterator, Sequence
 
 from orchestrator.cluster.agents import Agents, Say, agents_on
-from orchestrator.cluster.launchers import Launcher, launcher_for
+from orchestrator.cluster.launchers import launcher_for
+from orchestrator.cluster.launchers.launcher import Launcher
 from orchestrator.cluster.protocol import Message
 from orchestrator.cluster.records import Cluster
 from orchestrator.cluster.workspace import remove_leftovers

@@ -249,8 +249,9 @@ class Runner:
 def _explained(recorder: Recorder, cluster: Cluster) -> dict[str, CaseResult]:
     """The journal's cases. A heartbeat shows only that a node was lost, and its launcher why."""
     cases = recorder.cases()
-    for case in [case for case in cases.values() if case.code == NODE_LOST and case.started]:
-        if causes := "; ".join(filter(None, map(cluster.why_lost, case.nodes))):
+    for case in [case for case in cases.values() if case.code == NODE_LOST]:
+        causes = "; ".join(filter(None, map(cluster.why_lost, case.nodes)))
+        if causes not in (case.reason or ""):
             cases[case.id] = case.model_copy(update={"reason": f"{case.reason}: {causes}"})
     return cases
 

@@ -7,8 +7,10 @@ import sys
 from contextlib import nullcontext
 
 import pytest
+import yaml
 from typer.testing import CliRunner
 
+from orchestrator import __version__
 from orchestrator.cli.main import app
 from orchestrator.cluster.launchers.existing_ray import RayLauncher
 from orchestrator.cluster.launchers.kubernetes.settings import settings_of
@@ -16,6 +18,7 @@ from orchestrator.cluster.layers import CONTROLLER_ONLY
 from orchestrator.errors import BadInput
 from tests.support.command import environment, write_scenario
 from tests.support.kubernetes_objects import scenario
+from tests.support.tools import ROOT
 
 
 @pytest.mark.parametrize(
@@ -59,6 +62,11 @@ def test_a_scenarios_keys_replace_the_charts_and_a_wrong_one_of_the_charts_is_na
     assert (found.wait, found.tolerations, found.runtime_class) == (5, (), "r")
     with pytest.raises(BadInput, match=r"the chart's values.*tolerations"):
         settings_of(asked, json.dumps({"toleration": []}))
+
+
+def test_the_charts_default_image_is_this_version():
+    chart = yaml.safe_load((ROOT / "charts/orchestrate/Chart.yaml").read_text())
+    assert chart["appVersion"] == __version__
 
 
 def test_validate_does_not_import_the_client_and_nodes_are_not_sent_it(tmp_path):

@@ -5,15 +5,16 @@ import signal
 from contextlib import contextmanager
 
 import pytest
+import yaml
 
 from tests.support import images
-from tests.support.command import wait_until
 from tests.support.kubernetes import (
     CHART,
     GPUS,
     NAMESPACE,
     NODES,
     PAUSE,
+    eventually,
     finished,
     manifest,
     two_nodes,
@@ -102,7 +103,7 @@ def cordoned(cluster):
 
 def soaking(cluster, process, nodes):
     """Until both roles run on each node."""
-    met = wait_until(lambda: len(cluster.processes(ROLE)) >= 4 * nodes or process.poll(), 300)
+    met = eventually(lambda: len(cluster.processes(ROLE)) >= 4 * nodes or process.poll())
     assert met is True, process.communicate()[0]
 
 
@@ -114,9 +115,7 @@ def test_a_run_goes_from_helm_install_to_a_report(cluster, begin, tmp_path):
         "pull_secrets": "ours",
     }
     client = begin({"name": "first", "kubernetes": settings, "tests": [IPC, TCP]})
-    pods = wait_until(
-        lambda: client.poll() or (len(seen := cluster.node_pods()) == 2 and seen), 300
-    )
+    pods = eventually(lambda: client.poll() or (len(seen := cluster.node_pods()) == 2 and seen))
     [controller] = cluster.get("pods", "--selector=app.kubernetes.io/component=controller")
     run = finished(client, tmp_path)
 
@@ -151,13 +150,20 @@ def test_a_run_goes_from_helm_install_to_a_report(cluster, begin, tmp_path):
     assert (cluster.volume / "history.sqlite").exists()
 
 
+def test_by_default_the_chart_runs_nothing_and_may_only_list_nodes(cluster):
+    made = list(yaml.safe_load_all(cluster.script("in", "helm", "template", CHART).stdout))
+    [cron_job], [role] = ([m for m in made if m["kind"] == k] for k in ("CronJob", "ClusterRole"))
+    assert cron_job["spec"]["suspend"]
+    assert role["rules"] == [{"apiGroups": [""], "resources": ["nodes"], "verbs": ["list"]}]
+
+
 def test_the_nightly_job_cordons_the_node_of_a_corrupting_gpu_and_no_other(cluster):
     ends = (0, 1, None)
     paths = [cluster.gpus["node2"].path(a, b) for a in ends for b in ends if 1 in (a, b)]
     for path in paths:
         path.corrupts = True
     cluster.kubectl("create", "job", "tonight", "--from=cronjob/orchestrate")
-    assert wait_until(cluster.node_pods, 300)
+    assert eventually(cluster.node_pods)
     print(log := cluster.kubectl("logs", "--follow", "job/tonight"))
     for path in paths:
         path.corrupts = False
@@ -172,7 +178,7 @@ def test_the_nightly_job_cordons_the_node_of_a_corrupting_gpu_and_no_other(clust
     assert notes["orchestrate/drain-reason"].startswith("orchestrate (nightly): ")
     assert "corrupt" in notes["orchestrate/drain-reason"]
     assert "kubectl patch node node2" in log
-    assert wait_until(lambda: not cluster.left())
+    assert eventually(lambda: not cluster.left())
 
 
 @pytest.fixture(scope="class")
@@ -204,9 +210,9 @@ class TestWhileAnotherPodHoldsAGpu:
         assert cordoned(cluster) == {}
 
     def test_a_sweep_takes_only_the_free_node(self, cluster, begin, tmp_path):
-        scenario = {"name": "swept", "tests": [IPC | {"gpus": 0, "pairs": "self"}]}
-        sweep = finished(begin(scenario, command="sweep"), tmp_path)
+        sweep = finished(begin(NIGHTLY, command="sweep"), tmp_path)
 
+        assert sweep.exit == 0
         assert "busy: node1" in sweep.output
         [job] = json.loads((sweep.folder / "sweep.json").read_text())["jobs"]
         assert (job["nodes"], job["ending"], job["exit"]) == (["node2"], "ran", 0)
@@ -263,15 +269,15 @@ def test_a_killed_controller_leaves_nothing(cluster, begin, tmp_path):
     assert "The controller's pod ended with status 137" in run.output
     assert f"orchestrate run --resume {run.folder}" in run.output
     assert cluster.left() == []
-    assert wait_until(lambda: not cluster.processes(ROLE))
+    assert eventually(lambda: not cluster.processes(ROLE))
 
 
 def test_a_killed_client_leaves_nothing_but_the_report_on_the_volume(cluster, begin):
     with changed_job(cluster, "env", [{"name": "ORCHESTRATE_CLIENT_TIMEOUT", "value": "5"}]):
         client = begin({"name": "orphan", "nodes": "node1", "tests": [SOAK]})
-        assert wait_until(cluster.node_pods, 300)
+        assert eventually(cluster.node_pods)
         client.send_signal(signal.SIGKILL)
 
-    assert wait_until(lambda: not cluster.left())
+    assert eventually(lambda: not cluster.left())
     [folder] = (cluster.volume / "runs").glob("*-orphan")
     assert json.loads((folder / "results.json").read_text())["run"]["ending"] == "interrupted"

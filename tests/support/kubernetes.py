@@ -5,15 +5,16 @@ import os
 import subprocess
 import sys
 import tempfile
+import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psutil
 import yaml
 
 from tests.support import images
-from tests.support.command import COMMAND, Finished, wait_until, write_scenario
+from tests.support.command import COMMAND, Finished, write_scenario
 from tests.support.fake_cuda import fake_cuda
 from tests.support.tools import ROOT, require, require_docker, require_programs
 
@@ -72,9 +73,11 @@ class Kubernetes:
     def processes(self, word):
         """Those in the cluster with the word among their arguments."""
         first = psutil.Process(int(Path(self._env["CLUSTER"], "pid").read_text()))
-        inside = {each.pid for each in first.children(recursive=True)}
-        found = psutil.process_iter(["cmdline"])
-        return [each for each in found if each.pid in inside and word in each.info["cmdline"]]
+        found = []
+        for process in first.children(recursive=True):
+            with suppress(psutil.NoSuchProcess):
+                found += [process] * (word in process.cmdline())
+        return found
 
     def kubeconfig_of(self, account):
         config = yaml.safe_load(Path(self._env["CLUSTER"], "kubeconfig").read_text())
@@ -97,6 +100,14 @@ class Kubernetes:
     def begin(self, folder, scenario, *options, command="run", kubeconfig=None):
         arguments = write_scenario(folder, scenario), "--kubernetes", "--out", folder / "run"
         return self.start(command, *arguments, *options, kubeconfig=kubeconfig)
+
+
+def eventually(condition, seconds=300):
+    """Each look takes a process or more, so it looks seldom."""
+    deadline = time.monotonic() + seconds
+    while not (met := condition()) and time.monotonic() < deadline:
+        time.sleep(0.3)
+    return met
 
 
 def finished(process, folder=None):
@@ -133,7 +144,7 @@ def _prepare(cluster):
         has = [node["status"]["allocatable"] for node in cluster.get("nodes")]
         return all(each.get("nvidia.com/gpu") == str(GPUS) and "rdma/test" in each for each in has)
 
-    assert wait_until(offered)
+    assert eventually(offered)
 
 
 def manifest(kind, name, spec=None, **metadata):

@@ -45,7 +45,7 @@ class ControllerJob:
         self.client_timeout = float(variables[TIMEOUT_VARIABLE])
 
     def _manifest(self) -> Object:
-        job = deepcopy(self._template) | {"apiVersion": "batch/v1", "kind": "Job"}
+        job: Object = deepcopy(self._template) | {"apiVersion": "batch/v1", "kind": "Job"}
         owner = {key: self._cron_job["metadata"][key] for key in ("name", "uid")}
         job["metadata"] |= {
             "name": self.name,

@@ -87,7 +87,7 @@ class Kubernetes:
 
     def read_queue(self) -> dict[str, Queued]:
         going = {id: job for id, (process, job) in self._started.items() if process.poll() is None}
-        waiting = {pod_spec.node_of(pod): why_unscheduled(pod) for pod in going and self._pods()}
+        waiting = {pod_spec.node_of(pod): why_unscheduled(pod) for pod in self._pods()}
         queue = {}
         for id, job in going.items():
             why = next(filter(None, map(waiting.get, job.nodes)), "")

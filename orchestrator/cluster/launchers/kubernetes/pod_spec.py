@@ -39,7 +39,8 @@ def node_of(pod: Object) -> str:
 
 
 def container_of(spec: Object) -> Object:
-    return next(each for each in spec["containers"] if each["name"] == CONTAINER)
+    containers: list[Object] = spec["containers"]
+    return next(each for each in containers if each["name"] == CONTAINER)
 
 
 def _rdma_tests(scenario: Scenario) -> list[str]:

@@ -1,5 +1,6 @@
 """Reads from a pod's status why it does not run, in Kubernetes' own words."""
 
+import re
 from typing import NamedTuple
 
 from orchestrator.cluster.launchers.kubernetes.api import Object
@@ -42,7 +43,7 @@ def why_unscheduled(pod: Object) -> str:
     """Empty for a pod that has a node, or that the scheduler has not yet looked at."""
     said = _words(_condition(pod, "PodScheduled", "False"))
     # The rest says that there is nothing to preempt, and counts the other nodes once more.
-    return said.partition(" preemption:")[0].rstrip(".")
+    return re.split(" preemption:| no new claims to deallocate", said)[0].rstrip(".")
 
 
 def _ended(pod: Object) -> Trouble | None:
