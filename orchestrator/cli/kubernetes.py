@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
 
@@ -68,4 +69,5 @@ def show(text: str) -> None:
     """A line of the controller's, in the colour that it would have had here."""
     from orchestrator.cli.terminal import STYLES, line
 
+    text = re.sub(r"\x1b\[[0-9;]*m", "", text)  # Ray colours its own lines, even in a pipe.
     line(text, STYLES.get(text.partition(" ")[0].lower()) if text[:4].isupper() else None)

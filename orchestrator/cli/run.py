@@ -118,7 +118,8 @@ def run(
         target = Target(kubernetes, context, namespace, release)
         opened = _open(scenario, resume, rerun_failed, out, selection, baseline, seed, target)
         with opened as folder:
-            if job := target.job_for(folder.scenario, history=history, ray_address=ray_address):
+            asked = folder.request.selection.of_tests(folder.scenario)
+            if job := target.job_for(asked, history=history, ray_address=ray_address):
                 from orchestrator.runner.kubernetes.commands import run_there
 
                 until = began + seconds if seconds else None

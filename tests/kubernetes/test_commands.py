@@ -32,6 +32,7 @@ from tests.support.tools import ROOT
         ("run --kubernetes", {"nodes": "localhost"}, "there is no localhost"),
         ("run --kubernetes", {"nodes": "a", "kubernetes": {"selector": "b"}}, "not by both"),
         ("run --kubernetes", {"container": {"image": "x"}}, "kubernetes.image"),
+        ("run --kubernetes", {"tests": {"workload": "tcp", "isolation": "pod"}}, "one container"),
         ("run --kubernetes", {"kubernetes": {"wait": "1h"}}, "at most 14 minutes"),
         ("run --kubernetes", {"kubernetes": {"resources": {"cpu": "lots"}}}, "expected all, or"),
         ("run --kubernetes", {"kubernetes": {"tolerations": {"value": "v"}}}, "needs a key"),

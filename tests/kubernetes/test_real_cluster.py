@@ -240,7 +240,8 @@ def test_pods_that_are_deleted_or_evicted_in_mid_run_are_errors(cluster, begin, 
 
 
 def test_a_missing_image_is_an_error_in_kubernetes_words(cluster, begin, tmp_path):
-    scenario = NIGHTLY | {"nodes": "node[1,3]", "kubernetes": {"image": "missing:1"}}
+    scenario = {"name": "missing", "nodes": "node[1,3]", "tests": [IPC, TCP]}
+    scenario["kubernetes"] = {"image": "missing:1"}
     with changed_job(cluster, "image", "missing:2"):
         refused = finished(begin(scenario), tmp_path)
     assert refused.exit == 3
@@ -255,6 +256,7 @@ def test_a_missing_image_is_an_error_in_kubernetes_words(cluster, begin, tmp_pat
     assert codes == {"node1": "pod-image-missing", "node3": "not-in-cluster"}
     assert 'ErrImageNeverPull: Container image "missing:1"' in problems(run)["node1"]["reason"]
     assert {case["status"] for case in run.cases()} == {"error"}
+    assert {case["isolation"] for case in run.cases("tcp")} == {"none"}
     assert cluster.left() == []
 
 

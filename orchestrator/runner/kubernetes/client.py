@@ -152,6 +152,8 @@ def run_in_job(
         with job.running(say, stopper) as pod, closing(_Session(job, pod)) as session:
             _start(session, remote)
             exit = _follow(session, stopper, lambda text: say(text.replace(there, str(folder))))
+            if exit == Exit.INTERRUPTED and (why := job.why_ended()):
+                say(f"The controller's pod {why}.")
             if exit != Exit.BAD_INPUT:
                 _fetch(session, folder, kept)
             return exit

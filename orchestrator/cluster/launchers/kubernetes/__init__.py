@@ -65,11 +65,11 @@ class KubernetesLauncher(Launcher):
         scenario = with_nodes(self.scenario, self.settings, self._api, say)
         if more := pod_spec.beyond_baseline(scenario, self.settings):
             say(f"The pods need more than Pod Security baseline allows: {more}.")
-        if "parallel" in scenario.ssh.model_fields_set:
-            return scenario
+        # Also a node whose pod never starts then has cases of the isolation that it would have had.
+        container = scenario.container.model_copy(update={"runtime": "process"})
         # Nothing is sent to the pods, and those that wait must not keep the others waiting.
         ssh = scenario.ssh.model_copy(update={"parallel": _MOST_AT_ONCE})
-        return scenario.model_copy(update={"ssh": ssh})
+        return scenario.model_copy(update={"container": container, "ssh": ssh})
 
     def controller_address(self, host: str) -> str | None:
         return os.environ[listener.ADDRESS_VARIABLE]

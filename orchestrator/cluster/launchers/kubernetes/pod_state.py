@@ -57,7 +57,9 @@ def _ended(pod: Object) -> Trouble | None:
     if status.get("phase") == "Failed" and status.get("reason"):
         return Trouble("pod-ended", f"failed ({_words(status)})")
     if ended := _state(pod).get("terminated"):
-        return Trouble("pod-ended", f"ended with status {ended['exitCode']} ({_words(ended)})")
+        # The message is its last output, which has nothing to do with a signal.
+        said = ended.get("reason") if ended["exitCode"] > 128 else _words(ended)
+        return Trouble("pod-ended", f"ended with status {ended['exitCode']} ({said})")
     return None
 
 

@@ -30,5 +30,11 @@ def settings_of(scenario: Scenario, of_chart: str | None) -> Kubernetes:
             "in Kubernetes the roles are processes in their node's pod, so `container` can have no "
             "image, mounts or runtime. The pods' image is `kubernetes.image`."
         )
+    for test in scenario.tests:
+        if others := [each for each in test.isolation if each != "none"]:
+            raise BadInput(
+                f"the test {test.name} asks for the isolation {others[0]}, but in Kubernetes a "
+                "node's roles share one container. Leave `isolation` out."
+            )
     chart, own = chart_settings(of_chart), scenario.kubernetes
     return chart.model_copy(update={key: getattr(own, key) for key in own.model_fields_set})
