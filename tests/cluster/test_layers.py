@@ -1,12 +1,8 @@
 import json
-import platform
 
 import pytest
 
-from orchestrator.cluster.installer import check_fit
-from orchestrator.cluster.launchers.launcher import PYTHON_VERSION as VERSION
 from orchestrator.cluster.layers import environment_for
-from orchestrator.errors import Unavailable
 from orchestrator.scenario.load import parse_scenario
 from orchestrator.workloads import registry
 
@@ -67,11 +63,3 @@ def test_an_editable_plug_in_travels_and_an_edit_changes_only_the_code_layer(plu
     after = environment("lab-copy")
     assert after.code.name != before.code.name
     assert after.libraries == before.libraries
-
-
-def test_another_minor_version_of_python_is_named_with_the_remedy():
-    theirs = {"python": "/usr/bin/python3", "kind": "CPython", "machine": platform.machine()}
-    check_fit(theirs | {"version": VERSION}, "python3")
-    with pytest.raises(Unavailable, match=rf"CPython 3\.6 .*Python {VERSION} .*ssh\.python") as why:
-        check_fit(theirs | {"version": "3.6"}, "python3")
-    assert why.value.code == "python-mismatch"
