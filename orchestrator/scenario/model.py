@@ -49,6 +49,7 @@ from orchestrator.scenario.fields import (
     whole,
 )
 from orchestrator.scenario.hosts import LOCALHOST
+from orchestrator.scenario.kubernetes import Pods
 from orchestrator.scenario.spelling import BadValue, shown
 from orchestrator.scenario.ssh import Ssh as Ssh
 from orchestrator.scenario.strict import Strict as Strict
@@ -104,6 +105,12 @@ class NodeGroup(Strict):
     @classmethod
     def longhand(cls, text: str) -> dict[str, Any]:
         return {"hosts": text}
+
+
+class Kubernetes(Pods):
+    expect: NodeExpect = described(
+        "For the nodes that have no `expect` under `nodes`.", NodeExpect.model_construct()
+    )
 
 
 class Ray(Strict):
@@ -388,7 +395,11 @@ class Scenario(Strict):
         "Known faults, which do not fail the run until their date.", ()
     )
     launcher: Line = described(
-        "What starts the nodes: auto, ssh, slurm, ray, local, or a plug-in's name.", "auto"
+        "What starts the nodes: auto, ssh, slurm, kubernetes, ray, local, or a plug-in's name.",
+        "auto",
+    )
+    kubernetes: Kubernetes = described(
+        "Which Kubernetes nodes to test, and their pods.", Kubernetes.model_construct()
     )
     environment: NodeEnvironment = described(
         "Where the nodes get their Python and its libraries.", NodeEnvironment.model_construct()

@@ -13,6 +13,7 @@ BUILT_IN = {  # `auto` takes the first that is a default.
     "ray": f"{__name__}.existing_ray:RayLauncher",
     "slurm": f"{__name__}.slurm:SlurmLauncher",
     "ssh": f"{__name__}.ssh:SshLauncher",
+    "kubernetes": f"{__name__}.kubernetes:KubernetesLauncher",
     "local": f"{__name__}.local:LocalLauncher",
 }
 LAUNCHERS: Registry[type] = Registry("launcher", type, BUILT_IN)
