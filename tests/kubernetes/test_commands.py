@@ -14,7 +14,7 @@ from orchestrator import __version__
 from orchestrator.cli.main import app
 from orchestrator.cluster.launchers.existing_ray import RayLauncher
 from orchestrator.cluster.launchers.kubernetes.settings import settings_of
-from orchestrator.cluster.layers import CONTROLLER_ONLY
+from orchestrator.cluster.packages import CONTROLLER_ONLY
 from orchestrator.errors import BadInput
 from tests.support.command import environment, write_scenario
 from tests.support.kubernetes_objects import scenario
