@@ -35,7 +35,8 @@ def _own_history(monkeypatch, tmp_path_factory):
 
 def pytest_collection_modifyitems(items):
     """Files that take minutes start first. The fourth waits behind the first, so it is short."""
-    longest = ("soft_roce", "test_images", "test_many_nodes", "test_ports", "cluster/", "cli/")
+    longest = ("soft_roce", "test_images", "test_many_nodes", "test_ports")
+    longest += ("test_real_cluster", "cluster/", "cli/")
 
     def rank(item):
         file = item.nodeid.partition("::")[0]

@@ -103,9 +103,13 @@ class Agents:
 
     def _bootstrap(self, host: str, agent: list[str]) -> Connection:
         log.debug("%s: connecting", host)
-        connection = self._connections.open(host, self._installer.command)
+        python = self._launcher.installed_python
+        command = [python, "-P", "-m", *agent, "--heartbeats"] if python else None
+        connection = self._connections.open(host, command or self._installer.command)
         self.logs.connections[host] = connection
         connection.receive(LAUNCH_TIME + self.scenario.ssh.prolog_timeout)
+        if python:
+            return connection
         self._installer.install(host, connection, agent)
         return connection
 

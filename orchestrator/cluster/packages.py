@@ -15,7 +15,9 @@ from orchestrator.scenario.model import Scenario
 from orchestrator.workloads import registry
 
 PRODUCT = "orchestrate"
-CONTROLLER_ONLY = frozenset({"fabric", "jinja2", "markupsafe", "paramiko", "rich", "typer"})
+CONTROLLER_ONLY = frozenset(
+    {"fabric", "jinja2", "kubernetes", "markupsafe", "paramiko", "rich", "typer"}
+)
 KERNEL_COMPILER = "nvidia-cuda-nvrtc-cu12"
 
 

@@ -117,6 +117,8 @@ def triage(results: Results) -> Triage:
     hosts = wording.one_line(compress(sorted(names[node] for node in drain if node in names)))
     reason = wording.one_line(f"orchestrate {results.run.id}")
     command = ["scontrol", "update", f"NodeName={hosts}", "State=DRAIN", f"Reason={reason}"]
+    if any("kubernetes" in node.system for node in results.nodes):
+        command = ["kubectl", "cordon", *sorted(names[node] for node in drain if node in names)]
     notes = {
         id: found.acknowledged for found in findings if found.acknowledged for id in found.cases
     }

@@ -204,6 +204,8 @@ def _hosts_are_known(test: Test, setting: Setting) -> Broken:
 def _labels_pick_a_node(test: Test, setting: Setting) -> Broken:
     if setting.hosts is None or not isinstance(test.nodes, dict):
         return
+    if setting.scenario.launcher == "kubernetes":
+        return  # Its nodes bring labels of their own.
     groups = [group.labels for group in setting.scenario.nodes]
     if any(test.nodes.items() <= labels.items() for labels in groups):
         return

@@ -42,7 +42,7 @@ def test_a_named_launcher_holds_even_in_a_slurm_job(slurm_job):
 @pytest.mark.parametrize(
     ("name", "address", "complaint"),
     [
-        ("pbs", None, "there is no launcher 'pbs'; there are ray, slurm, ssh, local"),
+        ("pbs", None, "there is no launcher 'pbs'; there are ray, slurm, ssh, kubernetes, local"),
         ("ray", None, "needs --ray-address"),
         ("ssh", "127.0.0.1:1", "takes no --ray-address"),
         ("slurm", None, "needs a job"),

@@ -59,6 +59,7 @@ def test_an_editor_marks_a_wrong_test(editor, test):
 
 def test_every_key_is_described_and_in_the_reference():
     reference = (ROOT / "docs/scenarios.md").read_text()
+    reference += (ROOT / "docs/kubernetes.md").read_text()
     for section in set(model.Strict.__subclasses__()) - {model.Bound}:
         for key, field in section.model_fields.items():
             assert field.description

@@ -5,7 +5,7 @@ import socket
 import subprocess
 import sys
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, ClassVar, Protocol
 
 from orchestrator.cluster import ports
@@ -13,6 +13,7 @@ from orchestrator.cluster import ports
 if TYPE_CHECKING:
     from orchestrator.cluster.agents import Agents
     from orchestrator.cluster.records import Placement
+    from orchestrator.inventory.records import Node
     from orchestrator.scenario.model import Scenario
 
 PYTHON_VERSION = "{}.{}".format(*sys.version_info)
@@ -42,6 +43,8 @@ class Launcher(ABC):
     """The code of a node on which the program was started, but says nothing."""
     uses_ray_address: ClassVar[bool] = False
     """It reaches every host through the Ray at `--ray-address`, even `localhost`."""
+    installed_python: ClassVar[str | None] = None
+    """A Python that every host has with this very package in it, so that nothing is sent."""
 
     def __init__(self, scenario: "Scenario", ray_address: str | None = None) -> None:
         self.scenario, self.ray_address = scenario, ray_address
@@ -66,6 +69,17 @@ class Launcher(ABC):
     def hosts(self) -> tuple[str, ...]:
         """The hosts for a scenario that names none. Without any, it runs on this machine."""
         return ()
+
+    def resolved(self, say: Callable[[str], None]) -> "Scenario":
+        """The scenario to run, with what is known of its nodes before any is started."""
+        return self.scenario
+
+    def described(self, node: "Node") -> "Node":
+        """The node as it was discovered, with what only the launcher knows of it."""
+        return node
+
+    def why_lost(self, host: str) -> str | None:
+        return None
 
     def pythons(self) -> list[str]:
         """The commands to try for a node's Python."""

@@ -49,5 +49,6 @@ def broken_topology(spec: TopologySpec, setting: Setting) -> Broken:
             "this counts the hosts in `nodes`, and the scenario lists none. Use groups.",
         )
     labels = {name: None for group in setting.scenario.nodes for name in group.labels}
-    if spec.label and setting.hosts is not None and spec.label not in labels:
+    known = setting.hosts is not None and setting.scenario.launcher != "kubernetes"
+    if spec.label and known and spec.label not in labels:
         yield ("label",), f"no node has the label {shown(spec.label)}.{advice(spec.label, labels)}"
