@@ -35,6 +35,18 @@ def test_a_run_takes_the_gpu_nodes_that_nobody_else_has_cordoned():
     assert said == ["Left out, since someone else has cordoned them: gpu4"]
 
 
+def test_a_run_names_the_nodes_whose_gpus_no_plug_in_offers():
+    found, said = resolve(
+        scenario(),
+        node("cpu1", gpus=None, labels={"nvidia.com/gpu.present": "false"}),
+        node("gpu1", labels={"nvidia.com/gpu.present": "true"}),
+        node("gpu2", gpus=None, labels={"nvidia.com/gpu.present": "true"}),
+        node("gpu3", gpus=None, labels={"nvidia.com/gpu.product": "H100"}),
+    )
+    assert found.hosts == ("gpu1",)
+    assert said == ["Left out, since no device plug-in offers their GPUs: gpu[2-3]"]
+
+
 def test_a_cluster_without_gpus_is_refused():
     with pytest.raises(BadInput, match=r"no Kubernetes node has nvidia\.com/gpu"):
         resolve(scenario(), node(gpus=None))

@@ -1,18 +1,24 @@
 """What a node's pod asks for, and what its status is taken to mean."""
 
+import json
 import socket
 import subprocess
 import sys
 import threading
+from contextlib import closing
 from types import SimpleNamespace
 
 import pytest
 
-from orchestrator.cluster.launchers.kubernetes import listener
+from orchestrator import __version__
+from orchestrator.cluster.launchers.kubernetes import KubernetesLauncher, listener
+from orchestrator.cluster.launchers.kubernetes.api import POD_VARIABLE, Api
 from orchestrator.cluster.launchers.kubernetes.nodes import CORDON_TAINT, REASON
 from orchestrator.cluster.launchers.kubernetes.pod_spec import beyond_baseline, node_pod
 from orchestrator.cluster.launchers.kubernetes.watch import PodWatch
 from orchestrator.errors import Unavailable
+from orchestrator.inventory.records import Device, Node
+from orchestrator.plan.build import build_plan
 from tests.support.command import environment, wait_until
 from tests.support.kubernetes_objects import CONTROLLER, node, pod, scenario, unschedulable
 
@@ -68,6 +74,41 @@ def test_a_node_cannot_pass_on_the_gpus_that_its_plug_in_still_offers(host, said
     assert raised.value.code == "devices-withheld"
 
 
+READY, BROKEN = {}, {"state": "broken"}
+HIDDEN = {"state": "not-ours", "state_reason": "outside the devices that it was given"}
+
+
+@pytest.mark.parametrize(
+    ("gpus", "keys", "withheld"),
+    [
+        ([READY, READY, HIDDEN], {}, True),
+        ([READY, READY, HIDDEN], {"kubernetes": {"resources": {"nvidia.com/gpu": "all"}}}, True),
+        ([READY, READY, HIDDEN], {"kubernetes": {"resources": {"nvidia.com/gpu": 2}}}, False),
+        ([READY, READY, HIDDEN], {"nodes": [{"hosts": "gpu1", "expect": {"gpus": 2}}]}, False),
+        ([READY, READY, HIDDEN | {"kind": "intel"}], {}, False),
+        ([READY, READY, HIDDEN | {"state_code": "mig"}], {}, False),
+        ([READY, BROKEN, HIDDEN], {}, False),
+        ([READY, READY], {}, False),
+    ],
+)
+def test_a_node_cannot_pass_without_a_gpu_that_its_plug_in_does_not_count(
+    monkeypatch, gpus, keys, withheld
+):
+    monkeypatch.setenv(POD_VARIABLE, "controller")
+    asked = scenario(**{"nodes": "gpu1", "container": {"runtime": "process"}} | keys)
+    devices = tuple(
+        Device(**{"id": f"GPU-{n}", "index": n, "kind": "nvidia", "model": "H100"} | gpu)
+        for n, gpu in enumerate(gpus)
+    )
+    found = KubernetesLauncher(asked).described(Node(name="gpu1", devices=devices))
+    assert bool(found.problem) == withheld
+    if withheld:
+        plan = build_plan(asked, [found], set())
+        assert not plan.rounds
+        assert {(c.status, c.code) for c in plan.unplaced} == {("error", "devices-withheld")}
+        assert "not given GPU 2" in found.problem.reason
+
+
 def test_a_pod_that_asks_for_no_gpu_is_shown_none():
     _, container, _ = spec(node(gpus=None))
     assert {"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"} in container["env"]
@@ -120,6 +161,46 @@ def test_a_pod_that_does_not_run_is_given_up_with_kubernetes_reason(events, code
     assert raised.value.code == code
 
 
+def test_a_watch_goes_on_after_an_answer_that_was_cut_short():
+    running = pod({"running": {}}, podIP="10.0.0.1")
+    lists = iter([[]])
+
+    def list_pods(*_, watch=False, **__):
+        listed = {"items": next(lists, [running]), "metadata": {"resourceVersion": "1"}}
+        return [b'{"type": "ADDED", "obj'] if watch else SimpleNamespace(data=json.dumps(listed))
+
+    api = Api.__new__(Api)
+    api.namespace, api._turn = "checks", threading.Semaphore()
+    api._core = SimpleNamespace(list_namespaced_pod=list_pods)
+    with closing(PodWatch(api, "", lambda _: "key")) as watch:
+        assert wait_until(lambda: watch.get("key"), 20)["status"]["podIP"] == "10.0.0.1"
+
+
+@pytest.mark.parametrize("answer", [b"\n", b'{"admitted": true}\n', b'{"proof": "0"}\n', None])
+def test_the_controller_takes_no_other_program_for_its_pod(answer):
+    """Without an answer of its own, it gives back what the controller has sent."""
+
+    def pretend():
+        theirs.sendall(json.dumps({"version": __version__, "challenge": "c"}).encode() + b"\n")
+        asked = theirs.recv(1 << 14)
+        theirs.sendall(answer or asked)
+
+    ours, theirs = socket.socketpair()
+    threading.Thread(target=pretend).start()
+    with ours, theirs, pytest.raises(Unavailable, match="another token"):
+        listener.start_there(ours, "right", ["true"])
+
+
+def listening():
+    return [sys.executable, *spec()[1]["command"][1:]]
+
+
+def test_the_listener_takes_no_empty_token():
+    variables = {listener.TOKEN_VARIABLE: "\n", listener.ADDRESS_VARIABLE: "127.0.63.81"}
+    done = subprocess.run(listening(), env=environment(variables), capture_output=True, timeout=20)
+    assert (done.returncode, done.stderr) == (1, b"the token in the chart's Secret is empty\n")
+
+
 def test_the_listener_runs_a_command_only_for_the_holder_of_the_token(tmp_path):
     def connect():
         try:
@@ -129,9 +210,7 @@ def test_the_listener_runs_a_command_only_for_the_holder_of_the_token(tmp_path):
 
     address = "127.0.63.80"
     variables = {listener.TOKEN_VARIABLE: "right", listener.ADDRESS_VARIABLE: address}
-    program = subprocess.Popen(
-        [sys.executable, "-m", listener.__name__], env=environment(variables)
-    )
+    program = subprocess.Popen(listening(), env=environment(variables))
     try:
         with wait_until(connect), connect() as wrong, connect() as right:
             with pytest.raises(Unavailable, match="another token"):

@@ -20,8 +20,8 @@ from orchestrator.cluster.launchers.kubernetes.settings import CHART_VARIABLE, s
 from orchestrator.cluster.launchers.kubernetes.watch import PodWatch
 from orchestrator.cluster.launchers.launcher import Launcher, Pipe
 from orchestrator.errors import BadInput, Unavailable
-from orchestrator.inventory.records import Node
-from orchestrator.scenario.kubernetes import LAUNCHER
+from orchestrator.inventory.records import Node, Problem
+from orchestrator.scenario.kubernetes import ALL, LAUNCHER
 from orchestrator.scenario.model import Scenario
 
 if TYPE_CHECKING:
@@ -92,9 +92,29 @@ class KubernetesLauncher(Launcher):
         fact = f"roles share one container of a pod, on {network}"
         fact += f", with {', '.join(added)}" if added else ""
         name = None if node.name.islower() else node.name.lower()
-        return node.model_copy(
-            update={"system": node.system | {FACT: fact}, "scheduler_name": name}
-        )
+        update = {"system": node.system | {FACT: fact}, "scheduler_name": name}
+        return node.model_copy(update=update | {"problem": node.problem or self._short(node)})
+
+    @cached_property
+    def _due_all_gpus(self) -> set[str]:
+        """The nodes for which the scenario gives no number of GPUs."""
+        settings = self.settings
+        if any(settings.resources.get(name, ALL) != ALL for name in settings.gpu_resources):
+            return set()
+        groups = (group for group in self.scenario.nodes if group.expect.gpus is None)
+        return {host for group in groups for host in group.hosts}
+
+    def _short(self, node: Node) -> Problem | None:
+        """A plug-in that starts when a GPU has failed does not count it, so only the bus shows it.
+
+        A node with a broken GPU is left to be judged by that.
+        """
+        if node.name not in self._due_all_gpus or any(g.state == "broken" for g in node.devices):
+            return None
+        given = {gpu.kind for gpu in node.devices if gpu.discrete and gpu.state != "not-ours"}
+        hidden = [node.name_of(gpu) for gpu in node.devices if gpu.withheld and gpu.kind in given]
+        reason = f"its pod asked for all its GPUs, and was not given GPU {', '.join(hidden)}"
+        return Problem(code="devices-withheld", reason=reason) if hidden else None
 
     def _read(self) -> _Cluster:
         with self._lock:

@@ -90,7 +90,7 @@ class Api:
         logging.getLogger("urllib3").setLevel(logging.ERROR)  # It would print each retry.
         self._configuration = configuration = client.Configuration()
         default = _configure(configuration, context, own)
-        self.namespace = namespace or default
+        self.namespace, self.server = namespace or default, str(configuration.host)
         configuration.connection_pool_maxsize = _AT_ONCE + 1
         # Each request may be repeated: what is created has its name beforehand.
         configuration.retries = Retry(
@@ -107,7 +107,7 @@ class Api:
         try:
             found: Object = json.loads(body)
         except ValueError:
-            raise ApiError(what, f"{self._configuration.host} does not answer in JSON") from None
+            raise ApiError(what, f"{self.server} does not answer in JSON") from None
         return found
 
     def _list(
@@ -165,7 +165,10 @@ class Api:
                 _preload_content=False,
                 _request_timeout=TIMEOUT,
             ):
-                event = json.loads(line)
+                try:
+                    event = json.loads(line)
+                except ValueError:  # A proxy may end it in the middle of a line.
+                    return
                 yield event["type"], event["object"]
 
     def create_pod(self, pod: Object) -> None:

@@ -1,7 +1,7 @@
 """The first program in a node's pod. It waits for the controller, and becomes what that asks for.
 
 Any pod may be able to reach its port, so the controller must show that it has the chart's token.
-The token itself is never sent.
+So must the pod, since another program may have its address. The token itself is never sent.
 """
 
 import hmac
@@ -28,10 +28,8 @@ _ANSWER_SECONDS = 30.0
 _LONGEST_LINE = 1 << 14
 
 
-def _proof(token: str, challenge: str, command: Sequence[str]) -> str:
-    return hmac.new(
-        token.encode(), json.dumps([challenge, *command]).encode(), "sha256"
-    ).hexdigest()
+def _proof(token: str, side: str, *said: object) -> str:
+    return hmac.new(token.encode(), json.dumps([side, *said]).encode(), "sha256").hexdigest()
 
 
 def _send(connection: socket.socket, **fields: object) -> None:
@@ -48,19 +46,21 @@ def start_there(connection: socket.socket, token: str, command: Sequence[str]) -
     """The controller's side. The connection is then the command's input and output."""
     try:
         greeting = json.loads(_line(connection))
-        version, proof = greeting["version"], _proof(token, greeting["challenge"], command)
+        version, theirs = greeting["version"], greeting["challenge"]
     except (ValueError, KeyError, TypeError):
         raise Unavailable("port-in-use", f"no listener of ours answers on port {PORT}") from None
     if version != __version__:
         reason = f"its image has orchestrate {version}, and the controller's has {__version__}"
         raise Unavailable("pod-mismatch", reason)
-    _send(connection, proof=proof, command=command)
-    if not _line(connection):
+    ours, proof = secrets.token_hex(16), _proof(token, "controller", theirs, command)
+    _send(connection, proof=proof, command=command, challenge=ours)
+    if not hmac.compare_digest(_line(connection).strip(), _proof(token, "pod", ours).encode()):
         raise Unavailable("pod-mismatch", "its pod has another token than the controller")
     connection.settimeout(None)
 
 
-Admitted = queue.SimpleQueue[tuple[socket.socket, list[str]]]
+Admitted = queue.SimpleQueue[tuple[socket.socket, list[str], object]]
+"""With the command and the challenge of each caller that has the token."""
 
 
 def _examine(connection: socket.socket, token: str, admitted: Admitted) -> None:
@@ -69,8 +69,9 @@ def _examine(connection: socket.socket, token: str, admitted: Admitted) -> None:
         connection.settimeout(_ANSWER_SECONDS)
         _send(connection, version=__version__, challenge=challenge)
         asked = json.loads(_line(connection))
-        if hmac.compare_digest(asked["proof"], _proof(token, challenge, asked["command"])):
-            admitted.put((connection, asked["command"]))
+        proof = _proof(token, "controller", challenge, asked["command"])
+        if hmac.compare_digest(asked["proof"], proof):
+            admitted.put((connection, asked["command"], asked["challenge"]))
             return
     connection.close()
 
@@ -85,6 +86,8 @@ def _accept(server: socket.socket, token: str, admitted: Admitted) -> None:
 def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("it was told to stop"))  # It is PID 1.
     token, address = os.environ.pop(TOKEN_VARIABLE), os.environ[ADDRESS_VARIABLE]
+    if not token.strip():
+        sys.exit("the token in the chart's Secret is empty")
     family = socket.AF_INET6 if ":" in address else socket.AF_INET
     try:
         server = socket.create_server((address, PORT), family=family)
@@ -93,15 +96,11 @@ def main() -> None:
     admitted = Admitted()
     threading.Thread(target=_accept, args=(server, token, admitted), daemon=True).start()
     try:
-        connection, command = admitted.get(timeout=WAIT_SECONDS)
+        connection, command, challenge = admitted.get(timeout=WAIT_SECONDS)
     except queue.Empty:
         sys.exit(f"no controller came within {WAIT_SECONDS:g} s")
     connection.settimeout(None)
-    _send(connection, admitted=True)
+    connection.sendall(f"{_proof(token, 'pod', challenge)}\n".encode())
     for stream in range(3):
         os.dup2(connection.fileno(), stream)
     os.execvp(command[0], command)
-
-
-if __name__ == "__main__":
-    main()

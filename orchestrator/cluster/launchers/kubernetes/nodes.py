@@ -94,6 +94,12 @@ def _mentioned_labels(scenario: Scenario) -> Iterator[str]:
         yield from test.nodes if isinstance(test.nodes, dict) else ()
 
 
+def _labelled_with_gpus(node: Object) -> bool:
+    """By NVIDIA's operator or its feature discovery, which need no device plug-in."""
+    labels = node["metadata"].get("labels", {})
+    return labels.get("nvidia.com/gpu.present") == "true" or "nvidia.com/gpu.product" in labels
+
+
 def _chosen(api: Api, settings: Pods, say: Callable[[str], None]) -> dict[str, Object]:
     try:
         nodes = api.nodes(settings.selector)
@@ -102,7 +108,10 @@ def _chosen(api: Api, settings: Pods, say: Callable[[str], None]) -> dict[str, O
             raise BadInput(f"kubernetes.selector: {error.said}") from None
         raise
     if not settings.selector:
-        nodes = {name: node for name, node in nodes.items() if gpu_resources_of(node, settings)}
+        bare = {name for name, node in nodes.items() if not gpu_resources_of(node, settings)}
+        if unoffered := [n for n, node in nodes.items() if n in bare and _labelled_with_gpus(node)]:
+            say(f"Left out, since no device plug-in offers their GPUs: {compress(unoffered)}")
+        nodes = {name: node for name, node in nodes.items() if name not in bare}
     if not nodes:
         wanted = settings.selector or " or ".join(settings.gpu_resources)
         raise BadInput(

@@ -107,7 +107,8 @@ def _container(node: Object, scenario: Scenario, settings: Pods, controller: Obj
         "name": CONTAINER,
         "image": settings.image or controller["image"],
         "imagePullPolicy": controller["imagePullPolicy"],
-        "command": [PYTHON, "-P", "-m", listener.__name__],
+        # With -m, Python's warning that it is imported already would be in each failure's reason.
+        "command": [PYTHON, "-P", "-c", f"from {listener.__name__} import main; main()"],
         "env": [
             *(each for each in controller["env"] if each["name"] in inherited),
             *({"name": name, "value": value} for name, value in variables.items()),
