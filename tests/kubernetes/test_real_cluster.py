@@ -157,6 +157,13 @@ def test_by_default_the_chart_runs_nothing_and_may_only_list_nodes(cluster):
     assert role["rules"] == [{"apiGroups": [""], "resources": ["nodes"], "verbs": ["list"]}]
 
 
+def test_the_charts_values_stay_text(cluster):
+    text = "$(ORCHESTRATE_TOKEN)"
+    values = {"nightly": {"args": [text]}, "kubernetes": {"annotations": {"a": text}}}
+    made = cluster.script("in", "helm", "template", CHART, "--values=-", input=json.dumps(values))
+    assert made.stdout.count(text) == made.stdout.count(f"${text}") == 2
+
+
 def test_the_nightly_job_cordons_the_node_of_a_corrupting_gpu_and_no_other(cluster):
     ends = (0, 1, None)
     paths = [cluster.gpus["node2"].path(a, b) for a in ends for b in ends if 1 in (a, b)]

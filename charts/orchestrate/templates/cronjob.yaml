@@ -68,7 +68,7 @@ spec:
                 - {{ .Values.nightly.command }}
                 - /etc/orchestrate/scenario.yaml
                 {{- range .Values.nightly.args }}
-                - {{ . | quote }}
+                - {{ . | replace "$" "$$" | quote }} # Or the kubelet would fill in $(NAME).
                 {{- end }}
               env:
                 - name: ORCHESTRATE_POD
@@ -79,7 +79,7 @@ spec:
                   valueFrom:
                     secretKeyRef: {name: {{ .Values.token.existingSecret | default $name | quote }}, key: token}
                 - name: ORCHESTRATE_KUBERNETES
-                  value: {{ merge (deepCopy .Values.kubernetes) $defaults | toJson | quote }}
+                  value: {{ merge (deepCopy .Values.kubernetes) $defaults | toJson | replace "$" "$$" | quote }}
                 - {name: ORCHESTRATE_CLIENT_TIMEOUT, value: "{{ .Values.controller.clientTimeout | int }}"}
                 - {name: ORCHESTRATE_HISTORY, value: /data/history.sqlite}
                 - {name: HOME, value: /tmp}
