@@ -29,7 +29,7 @@ class _Scheduler(Protocol):
 
 
 def _scheduler(
-    runs: Iterable[Results], kubernetes: bool, context: str | None
+    folder: Path, runs: Iterable[Results], kubernetes: bool, context: str | None
 ) -> tuple[str, _Scheduler]:
     """With its name."""
     from orchestrator.cluster import scontrol
@@ -37,7 +37,7 @@ def _scheduler(
     if kubernetes or any("kubernetes" in node.system for each in runs for node in each.nodes):
         from orchestrator.cluster.launchers.kubernetes.cordon import Cordon
 
-        return "Kubernetes", Cordon(context)
+        return "Kubernetes", Cordon(folder, context)
     if context:
         raise BadInput("--context goes with --kubernetes")
     return "Slurm", scontrol
@@ -96,7 +96,8 @@ def drain(
         raise BadInput(f"--max-share: {error}") from None
     paths = runs_of_sweep(run) if (run / SWEEP).exists() else [run]
     runs = {path if path.is_dir() else path.parent: load_results(path) for path in paths}
-    called, scheduler = _scheduler(runs.values(), kubernetes, context)
+    folder = run if run.is_dir() else run.parent
+    called, scheduler = _scheduler(folder.absolute(), runs.values(), kubernetes, context)
     if apply:
         _apply(changes_for(runs, scheduler.read_nodes(), share), called, scheduler)
     elif sick := {name: why for each in runs.values() for name, why in to_drain(each).items()}:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -36,6 +37,8 @@ class Target:
     context: str | None
     namespace: str | None
     release: str | None
+    earlier: Path | None = None
+    """The folder of the run that is resumed or repeated, which is to be in the same place."""
 
     def applied_to(self, scenario: Scenario) -> Scenario:
         """`--kubernetes` stands for `launcher: kubernetes`, which a run's folder then keeps."""
@@ -53,7 +56,8 @@ class Target:
             if self.context or self.namespace or self.release:
                 raise BadInput("--context, --namespace and --release go with --kubernetes")
             return None
-        from orchestrator.cluster.launchers.kubernetes.api import Api, in_controller_pod
+        from orchestrator.cluster.launchers.kubernetes.api import in_controller_pod
+        from orchestrator.cluster.launchers.kubernetes.origin import Origin, api_for
         from orchestrator.cluster.launchers.kubernetes.settings import settings_of
         from orchestrator.runner.kubernetes.job import ControllerJob
 
@@ -62,7 +66,9 @@ class Target:
         for name in (name for name, given in unusable.items() if given):
             raise BadInput(f"--{name.replace('_', '-')} does not go with Kubernetes")
         settings_of(scenario, None)  # What is wrong with it needs no cluster to be told.
-        return ControllerJob(Api(self.namespace, self.context), self.release, scenario)
+        origin = Origin.read(self.earlier)
+        release = self.release or (origin.release if origin else None)
+        return ControllerJob(api_for(origin, self.namespace, self.context), release, scenario)
 
 
 def show(text: str) -> None:

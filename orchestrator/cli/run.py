@@ -115,7 +115,7 @@ def run(
         from orchestrator.runner.selection import Selection
 
         selection = Selection.of(nodes or [], exclude or [], only or [], case or [])
-        target = Target(kubernetes, context, namespace, release)
+        target = Target(kubernetes, context, namespace, release, resume or rerun_failed)
         opened = _open(scenario, resume, rerun_failed, out, selection, baseline, seed, target)
         with opened as folder:
             asked = folder.request.selection.of_tests(folder.scenario)

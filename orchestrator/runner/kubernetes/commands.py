@@ -7,6 +7,7 @@ from datetime import datetime
 from pathlib import Path
 
 from orchestrator.analysis.baseline import load_baseline
+from orchestrator.cluster.launchers.kubernetes.origin import ORIGIN
 from orchestrator.errors import BadInput, Exit
 from orchestrator.results.folder import RESULTS, SCENARIO
 from orchestrator.runner.kubernetes.client import ControllerLost, Remote, run_in_job
@@ -14,7 +15,7 @@ from orchestrator.runner.kubernetes.job import ControllerJob
 from orchestrator.runner.kubernetes.supervisor import FOLDER, INPUTS, RUNS
 from orchestrator.runner.run_folder import REQUEST, TOPOLOGY, RunFolder, file_name
 from orchestrator.runner.stopping import Stopper
-from orchestrator.runner.sweep.folder import free_folder
+from orchestrator.runner.sweep.folder import SWEEP, free_folder
 from orchestrator.scenario.load import dump_scenario
 from orchestrator.scenario.model import Scenario
 from orchestrator.scenario.topology.stored import topology_text, with_topology_file
@@ -41,7 +42,7 @@ def run_there(
 ) -> Exit:
     """The folder is begun here and resumed there, so each way to start a run is the same there."""
     request, path = folder.request, folder.path
-    files = (each for each in path.rglob("*") if each.is_file())
+    files = (each for each in path.rglob("*") if each.is_file() and each != path / ORIGIN)
     inputs = {f"{FOLDER}/{each.relative_to(path)}": each.read_bytes() for each in files}
     if request.baseline:
         moved = request.model_copy(update={"baseline": str(INPUTS / _BASELINE)})
@@ -50,12 +51,18 @@ def run_there(
     arguments = ["run", f"--resume={RUNS / name}", *options]
     remote = Remote(name, arguments, inputs | _baseline(request.baseline), deadline)
     resume = f"Finish the run with: orchestrate run --resume {shlex.quote(str(path))}"
+    if first := not (path / ORIGIN).exists():
+        job.origin.write(path)
     try:
         exit = run_in_job(job, remote, path, stopper, say, kept=[REQUEST])
+        if exit == Exit.BAD_INPUT:
+            raise BadInput("The controller refused the run, and nothing was tested.")
     except ControllerLost as error:
         raise ControllerLost(f"{error} {resume}") from None
-    if exit == Exit.BAD_INPUT:
-        raise BadInput("The controller refused the run, and nothing was tested.")
+    except BadInput:
+        if first:
+            (path / ORIGIN).unlink()
+        raise
     if not (path / RESULTS).exists():
         say(resume)
         return Exit.INTERRUPTED if exit == Exit.INTERRUPTED else Exit.NOT_JUDGED
@@ -77,4 +84,7 @@ def sweep_there(
     name = f"{file_name(folder.name)}-{secrets.token_hex(3)}"
     arguments = ["sweep", str(INPUTS / SCENARIO), f"--out={RUNS / name}", *options]
     arguments += [f"--baseline={INPUTS / _BASELINE}"] if baseline else []
-    return run_in_job(job, Remote(name, arguments, inputs), folder, stopper, say)
+    exit = run_in_job(job, Remote(name, arguments, inputs), folder, stopper, say)
+    if (folder / SWEEP).exists():
+        job.origin.write(folder)
+    return exit

@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager
 from copy import deepcopy
 
 from orchestrator.cluster.launchers.kubernetes.api import Api, ApiError, Object
+from orchestrator.cluster.launchers.kubernetes.origin import Origin
 from orchestrator.cluster.launchers.kubernetes.pod_spec import JOB_LABEL, container_of, job_of
 from orchestrator.cluster.launchers.kubernetes.pod_state import trouble_of
 from orchestrator.cluster.launchers.kubernetes.settings import CHART_VARIABLE, settings_of
@@ -43,6 +44,8 @@ class ControllerJob:
         self._settings = settings_of(scenario, variables.get(CHART_VARIABLE))
         self.name = f"{self._cron_job['metadata']['name']}-{secrets.token_hex(3)}"
         self.client_timeout = float(variables[TIMEOUT_VARIABLE])
+        release = self._cron_job["metadata"]["labels"].get(_INSTANCE, "")
+        self.origin = Origin(server=api.server, namespace=api.namespace, release=release)
 
     def _manifest(self) -> Object:
         job: Object = deepcopy(self._template) | {"apiVersion": "batch/v1", "kind": "Job"}

@@ -53,6 +53,7 @@ class Command:
     def __init__(self, arguments: Sequence[str]) -> None:
         self.lines: list[bytes] = []
         self.exit: int | None = None
+        self._stopped = False
         self.changed = threading.Condition()
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", "orchestrator", *arguments],
@@ -74,6 +75,7 @@ class Command:
             self._add(line)
 
     def stop(self) -> None:
+        self._stopped = True
         self._process.terminate()
 
     def finish(self, seconds: float | None = None) -> bool:
@@ -83,7 +85,9 @@ class Command:
         except subprocess.TimeoutExpired:
             return False
         self._reader.join(_FORWARDER_SECONDS)  # Forwarders hold the pipe until their pods are gone.
-        if status < 0:
+        if self._stopped and status == -signal.SIGTERM:  # It had no handler yet.
+            status = int(Exit.INTERRUPTED)
+        elif status < 0:
             self._add(f"The controller was killed by {signal.Signals(-status).name}.\n".encode())
             _delete_node_pods()
         with self.changed:

@@ -4,6 +4,7 @@ import json
 import os
 from datetime import UTC, datetime
 from functools import cached_property
+from pathlib import Path
 
 from orchestrator.cluster.launchers.kubernetes.api import FIELD_MANAGER, Api, Object
 from orchestrator.cluster.launchers.kubernetes.nodes import (
@@ -13,6 +14,7 @@ from orchestrator.cluster.launchers.kubernetes.nodes import (
     is_cordoned,
     our_cordon,
 )
+from orchestrator.cluster.launchers.kubernetes.origin import Origin, api_for
 from orchestrator.cluster.launchers.kubernetes.settings import CHART_VARIABLE, chart_settings
 from orchestrator.cluster.scontrol import SchedulerNode
 from orchestrator.scenario.kubernetes import Pods
@@ -29,13 +31,14 @@ def scheduler_node(node: Object, settings: Pods) -> SchedulerNode:
 class Cordon:
     """A change is the `kubectl` command that would make it, which is also what is printed."""
 
-    def __init__(self, context: str | None) -> None:
-        self._context = context
+    def __init__(self, folder: Path, context: str | None) -> None:
+        """The folder is a run's, or a sweep's, which has the origin of its runs."""
+        self._origin, self._context = Origin.read(folder) or Origin.read(folder.parent), context
         self._settings = chart_settings(os.environ.get(CHART_VARIABLE))
 
     @cached_property
     def _api(self) -> Api:
-        return Api(context=self._context)
+        return api_for(self._origin, None, self._context)
 
     def read_nodes(self) -> dict[str, SchedulerNode]:
         return {name: scheduler_node(n, self._settings) for name, n in self._api.nodes().items()}
