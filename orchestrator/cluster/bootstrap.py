@@ -38,7 +38,7 @@ SENT = ("errors", "cluster.protocol", "cluster.cache", "cluster.bootstrap")
 INHERITED = frozenset(
     {"PATH", "HOME", "USER", "LOGNAME", "LANG", "TZ", "LD_LIBRARY_PATH"}
     | {"XDG_RUNTIME_DIR", "XDG_CACHE_HOME", "DOCKER_HOST", "DOCKER_CONFIG", "SLURM_JOB_ID"}
-    | {"SLURM_JOB_GPUS", "SLURM_STEP_GPUS"}
+    | {"SLURM_JOB_GPUS", "SLURM_STEP_GPUS", "SLURM_GPUS_ON_NODE"}
 )
 INHERITED_FAMILIES = ("ORCHESTRATE_", "CUDA_", "NVIDIA_", "ZE_", "ZES_", "__EGL_", "RDMAV_", "IBV_")
 """All that an agent takes from the login: where drivers are, and which devices are ours."""
@@ -109,11 +109,25 @@ def _building(target: Path) -> Iterator[Path]:
         shutil.rmtree(draft, ignore_errors=True)
 
 
+def is_inside(place: str) -> bool:
+    """Whether that path stays within the folder that it is taken from."""
+    return not place.startswith("/") and ".." not in place.split("/")
+
+
+def _plain_files(archive: tarfile.TarFile) -> Iterator[tarfile.TarInfo]:
+    """A layer holds nothing else. tarfile has filters of its own only from Python 3.11.4 on."""
+    for entry in archive:
+        if not entry.isfile() or not is_inside(entry.name):
+            reason = f"a layer holds {entry.name!r}, which is no plain file within its folder"
+            raise Unavailable("bring-up-failed", reason)
+        yield entry
+
+
 def _unpack(requests: Requests, target: Path) -> None:
     with _building(target) as draft, gzip.open(Parts(requests)) as stream:
         with tarfile.open(fileobj=stream, mode="r|", bufsize=1 << 16) as archive:
             archive.extraction_filter = getattr(tarfile, "fully_trusted_filter", None)
-            archive.extractall(draft)
+            archive.extractall(draft, _plain_files(archive))
         stream.read()  # Checks the sum at its end.
         if target.name.startswith("code-"):  # A container cannot write here.
             compileall.compile_dir(draft, quiet=2)

@@ -17,6 +17,7 @@ from importlib import metadata
 from importlib.util import cache_from_source, find_spec
 from pathlib import Path
 
+from orchestrator.cluster.bootstrap import is_inside
 from orchestrator.cluster.packages import (
     PRODUCT,
     Package,
@@ -27,7 +28,7 @@ from orchestrator.cluster.packages import (
 )
 from orchestrator.scenario.model import Scenario
 
-UNUSED = ("ray/jars/*", "ray/rllib/*", "ray/dashboard/client/*", "nvidia/*.alt.so*", "../*")
+UNUSED = ("ray/jars/*", "ray/rllib/*", "ray/dashboard/client/*", "nvidia/*.alt.so*")
 
 
 @dataclass(frozen=True)
@@ -106,7 +107,8 @@ def library(name: str, package: metadata.Distribution) -> Layer:
     rows = sorted(
         row
         for row in csv.reader((package.read_text("RECORD") or "").splitlines())
-        if row and "__pycache__" not in row[0] and not any(fnmatch(row[0], p) for p in UNUSED)
+        if row and is_inside(row[0])
+        if "__pycache__" not in row[0] and not any(fnmatch(row[0], p) for p in UNUSED)
     )
     content = [row for row in rows if ".dist-info/" not in row[0] or row[0].endswith("/METADATA")]
     digest = hashlib.sha256(repr(content).encode()).hexdigest()[:20]
