@@ -57,7 +57,7 @@ def command(pythons: Sequence[str]) -> list[str]:
     """
     read = f'timeout 120 sh -c "$next && head -c {len(_script())}"'
     first = 'mark=$1; next=$2; shift 2; echo "$mark{}"; '
-    first += f'script=$(PATH=$PATH:/usr/bin:/bin; {read}) && eval "$script"'
+    first += f'script=$(PATH=/usr/bin:/bin:$PATH; {read}) && eval "$script"'
     return ["sh", "-c", first, "sh", MARK.decode(), _NEXT, *pythons]
 
 

@@ -3,8 +3,9 @@
 
 say() { printf '%s%s\n' "$mark" "$1"; }
 
-# A login's PATH need not have the system's own programs.
-tool() { (PATH=$PATH:/usr/bin:/bin && exec "$@"); }
+# The system's own programs come first. Under Slurm the PATH is the login node's, whose programs may
+# be for another architecture.
+tool() { (PATH=/usr/bin:/bin:$PATH && exec "$@"); }
 
 # The shell must end, or it would take the rest of a request for commands.
 give_up() {

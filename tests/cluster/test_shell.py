@@ -143,3 +143,13 @@ def test_a_cache_with_no_room_or_no_place_is_named(log_in, tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(Unavailable, match="Not a directory"):
         log_in().has_interpreter("file", NAME, 1)
+
+
+def test_a_login_nodes_programs_for_another_architecture_are_passed_over(log_in, tmp_path):
+    for name in ("timeout", "head", "tar", "gzip"):
+        (tmp_path / "bin" / name).write_bytes(b"\x7fELF\x02\x01\x01" + bytes(57))
+        (tmp_path / "bin" / name).chmod(0o755)
+    node = log_in()
+    assert not node.has_interpreter("c", NAME, 1)
+    node.send_interpreter(parts())
+    assert (tmp_path / "c/layers" / NAME / "noise").read_bytes() == NOISE
