@@ -9,10 +9,12 @@ from contextlib import closing
 
 import pytest
 
+from orchestrator.cluster.launchers import slurm
 from orchestrator.cluster.launchers.slurm import tasks
 from orchestrator.cluster.launchers.slurm.job import Job, parse_job
 from orchestrator.cluster.launchers.slurm.steps import Steps
 from orchestrator.errors import OrchestrateError, Unavailable
+from orchestrator.scenario.model import Scenario
 from orchestrator.scenario.ssh import Ssh
 
 ARRAY = """\
@@ -125,3 +127,30 @@ def test_a_step_with_too_few_gpus_or_no_way_back_is_an_error(
     ):
         steps.task_on("n1")
     assert raised.value.code == "step-failed"
+
+
+@pytest.fixture
+def in_a_job(tmp_path, monkeypatch):
+    (tmp_path / "srun").symlink_to("/bin/false")
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("SLURM_JOB_ID", "1")
+    monkeypatch.setenv("SLURM_JOB_NODELIST", "n[1-2]")
+
+
+def test_prologs_begin_before_the_first_node_has_its_turn(in_a_job, monkeypatch):
+    """A later forwarder's turn comes only when the nodes of the earlier ones are up."""
+    begun = queue.SimpleQueue()
+    monkeypatch.setattr(slurm, "read_job", lambda _: Job("1", ("n1", "n2"), {}, (), range(0)))
+    monkeypatch.setattr(Steps, "begin", lambda _, hosts: begun.put(hosts))
+    with closing(slurm.SlurmLauncher(Scenario(name="n", tests=()))) as launcher:
+        launcher.announce(["n2", "stranger"])
+        assert begun.get(timeout=20) == ["n2"]
+
+
+def test_no_part_of_a_heterogeneous_job_is_dropped_in_silence(in_a_job, monkeypatch):
+    monkeypatch.setenv("SLURM_JOB_NODELIST_HET_GROUP_0", "n[1-2]")
+    monkeypatch.setenv("SLURM_JOB_NODELIST_HET_GROUP_1", "grace1")
+    launcher = slurm.SlurmLauncher(Scenario(name="n", tests=()))
+    assert launcher.hosts() == ("n1", "n2", "grace1")
+    with pytest.raises(Unavailable, match="heterogeneous"):
+        launcher.start("grace1", ["true"])
