@@ -63,7 +63,7 @@ def _kinds(scenario: Scenario) -> list[Kind]:
 
 
 def _write_examples(folder: Path, kinds: list[Kind]) -> None:
-    from orchestrator.cli.examples.fill import FILLED, shipped
+    from orchestrator.cli.examples.fill import FILLED, left_out, shipped
     from orchestrator.cli.nodes import warn
 
     wanted = [name for name in FILLED if not os.path.lexists(folder / name)]
@@ -81,6 +81,8 @@ def _write_examples(folder: Path, kinds: list[Kind]) -> None:
         typer.echo(f"They expect {gpus} on {kind.hosts}. Check that against what was bought.")
         for doubt in kind.doubts:
             warn(f"CHECK: {doubt}")
+    for doubt in left_out(kinds) if "acceptance.yaml" in wanted else ():
+        warn(f"CHECK: {doubt}")
 
 
 def init(

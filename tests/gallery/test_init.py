@@ -92,3 +92,44 @@ def test_each_kind_of_node_gets_its_own_expect_and_an_absent_one_that_of_most(ga
     assert groups == [(("gpu01", "gpu02", "down"), 8), (("grace",), 1)]
     assert "down could not be looked at" in kinds[0].doubts[0]
     assert parse_scenario(fill.acceptance(kinds)).hosts == ("gpu01", "gpu02", "down")
+
+
+def dgx_nodes(gallery, *counts):
+    """Each with only the first so many of its GPUs and of its ports."""
+    whole = healthy(gallery, "dgx-h100", 1)[0].node
+    gpus = [device for device in whole.devices if device.discrete]
+    nodes = []
+    for number, (cards, ports) in enumerate(counts):
+        devices = tuple(device for device in whole.devices if device not in gpus[cards:])
+        update = {"name": f"n{number}", "devices": devices, "nics": whole.nics[:ports]}
+        nodes.append(whole.model_copy(update=update))
+    return nodes
+
+
+@pytest.mark.parametrize(
+    "counts",
+    [[(7, 99), (7, 99), (8, 99)], [(8, 99), (8, 99), (8, 0)], [(8, 0), (8, 99)]],
+    ids=["most-lost-a-gpu", "one-lost-its-ports", "the-first-lost-its-ports"],
+)
+def test_sick_nodes_do_not_become_a_kind_of_their_own(gallery, counts):
+    [kind] = kinds_of(dgx_nodes(gallery, *counts))
+    assert (kind.expect["gpus"], kind.expect["nics"]) == (8, 8)
+    assert kind.doubts
+
+
+def test_nodes_that_may_have_lost_the_same_parts_are_doubted(gallery):
+    [seven] = kinds_of(dgx_nodes(gallery, (7, 99), (7, 99)))
+    assert "If they were built with more" in seven.doubts[0]
+    for lesser in (4, 99), (8, 0):
+        kinds = kinds_of(dgx_nodes(gallery, *[(8, 99)] * 3, lesser, lesser))
+        assert [kind.hosts for kind in kinds] == ["n[0-2]", "n[3-4]"]
+        assert not kinds[0].doubts
+        assert any("than n[0-2]" in doubt for doubt in kinds[1].doubts)
+        assert "# CHECK: acceptance.yaml leaves out n[3-4]" in fill.acceptance(kinds)
+
+
+def test_a_slow_link_gets_a_floor_that_can_be_missed(gallery):
+    nodes = dgx_nodes(gallery, (8, 99), (8, 99))
+    slow = tuple(nic.model_copy(update={"rate": 1.0, "max_rate": 1.0}) for nic in nodes[0].nics)
+    kinds = kinds_of([node.model_copy(update={"nics": slow}) for node in nodes])
+    assert '">= 0.9 Gb/s"' in fill.acceptance(kinds)

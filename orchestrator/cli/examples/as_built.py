@@ -1,5 +1,6 @@
 """What nodes were built with, as their `expect`. It is never lowered to meet a fault."""
 
+import itertools
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -39,6 +40,10 @@ def _cards(node: Node) -> int:
     return len({gpu.card or gpu.id for gpu in _gpus(node)})
 
 
+def _size(node: Node) -> tuple[int, int]:
+    return _cards(node), sum(nic.name in node.compute_ports for nic in node.nics)
+
+
 def mended(node: Node) -> Node:
     """With every GPU ours to test and every compute port up, so that no path seems to be absent."""
     update = {"state": "ready", "symptoms": (), "compute_mode": None}
@@ -61,8 +66,11 @@ def _count(nodes: Sequence[Node]) -> Found:
     """With no like node to compare with, only the count itself hints at a card that has gone."""
     most = max(map(_cards, nodes))
     fullest = [node for node in nodes if _cards(node) == most]
-    if most.bit_count() == 1 or len(fullest) > 1:
+    if most.bit_count() == 1:
         return {"gpus": most}, []
+    if len(fullest) > 1:
+        have = f"{compress(node.name for node in fullest)} have {most} GPUs each"
+        return {"gpus": most}, [f"{have}. If they were built with more, raise `gpus`."]
     has = f"{fullest[0].name} has {most} GPUs"
     on_a_board = any(gpu.nvlinks_by_design for gpu in _gpus(fullest[0]))
     if (built := 1 << most.bit_length() if on_a_board else most + most % 2) == most:
@@ -102,7 +110,8 @@ def _ports(nodes: Sequence[Node], gpus: int) -> Found:
     built = most = max(counts)
     if counts.count(most) == 1:
         fullest = nodes[counts.index(most)]
-        built += sum(gpu.port_missing for gpu in _gpus(fullest))
+        lacking = sum(gpu.port_missing for gpu in _gpus(fullest))  # Two may have shared a port.
+        built += round(lacking * most / max(1, len(_gpus(fullest)) - lacking))
         even = math.ceil(built / gpus) * gpus
         built = even if 4 * built >= 3 * even else built
     has = f"{nodes[counts.index(most)].name} has {most} RDMA ports for its GPUs"
@@ -129,14 +138,21 @@ def _kind(nodes: list[Node]) -> Kind:
     return Kind(nodes, expect, [*doubts, *_faults(nodes, expect)])
 
 
+def _may_be_sick(like: Sequence[Node], whole: Node) -> bool:
+    """They have less than that node, and are only one, or lack a quarter at most."""
+    own, full = _size(like[0]), _size(whole)
+    nearly = all(4 * has >= 3 * had for has, had in zip(own, full, strict=True))
+    return own < full and (len(like) == 1 or nearly)
+
+
 def _groups(nodes: Sequence[Node]) -> Iterator[list[Node]]:
-    """A lone node that may be a sick one of a larger group joins it."""
+    """Nodes that may be sick ones of a fuller group join it, even if they are the majority."""
     by_model: defaultdict[str, list[list[Node]]] = defaultdict(list)
-    for like in sorted(like_nodes(nodes), key=lambda like: (-len(like), -_cards(like[0]))):
+    for like in sorted(like_nodes(nodes), key=lambda like: _size(like[0]), reverse=True):
         models = Counter(gpu.model for gpu in answering(like[0]))
         groups = by_model[max(models, key=models.__getitem__, default="")]
-        if groups and len(like) == 1 and _cards(like[0]) < _cards(groups[0][0]):
-            groups[0] += like
+        if fuller := [group for group in groups if _may_be_sick(like, group[0])]:
+            max(fuller, key=len).extend(like)
         else:
             groups.append(like)
     unknown = by_model.pop("", [])
@@ -150,6 +166,18 @@ def _groups(nodes: Sequence[Node]) -> Iterator[list[Node]]:
         yield [node for node in nodes if node.name in names]
 
 
+def _doubt_lesser(kinds: Sequence[Kind]) -> None:
+    """Several nodes may have lost the same parts, such as all that are behind one PCIe switch."""
+    for kind, other in itertools.permutations(kinds, 2):
+        if kind.expect.get("model") == other.expect.get("model"):
+            kind.doubts.extend(
+                f"{kind.hosts}: fewer {parts} than {other.hosts}, with the same model of GPU. "
+                f"If they were built alike, raise `{key}`."
+                for key, parts in (("gpus", "GPUs"), ("nics", "RDMA ports"))
+                if kind.expect.get(key, 0) < other.expect.get(key, 0)
+            )
+
+
 def kinds_of(nodes: Sequence[Node]) -> list[Kind]:
     """The most common first. None if no node has a GPU.
 
@@ -157,6 +185,7 @@ def kinds_of(nodes: Sequence[Node]) -> list[Kind]:
     """
     with_gpus = [node for node in nodes if not node.problem and _gpus(node)]
     kinds = sorted(map(_kind, _groups(with_gpus)), key=lambda kind: -len(kind.nodes))
+    _doubt_lesser(kinds)
     for node in nodes if kinds else ():
         if node.problem or not _gpus(node):
             why = "could not be looked at" if node.problem else "has no GPU"

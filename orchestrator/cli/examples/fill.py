@@ -15,6 +15,7 @@ from pathlib import Path
 import yaml
 
 from orchestrator.cli.examples.as_built import Kind, mended
+from orchestrator.inventory.records import Node
 from orchestrator.plan.build import build_plan
 from orchestrator.plan.records import Case
 from orchestrator.scenario.load import parse_scenario
@@ -25,6 +26,10 @@ FLOORS = {("nvlink", False): 335 / 450, ("pcie", True): 48 / 63, ("network", Fal
 The first two are the example's, for an H100. Other paths, such as PCIe between two GPUs, differ too
 much between boards.
 """
+
+_EXAMPLES_PCIE = 63
+_SLOWER_PCIE = 0.7
+"""The share for a slower link than the example's. A healthy PCIe 3 x16 gives only 12 of 15.8."""
 
 _PLANNED_NODES = 8
 """Enough to see which paths there are."""
@@ -83,16 +88,40 @@ def nightly(kinds: Sequence[Kind]) -> str:
     return _for_site("nightly", heading, kinds)
 
 
-def _with_floor(paragraph: str, cases: Sequence[Case]) -> str:
-    """By the best link, so that a degraded one does not set the floor."""
-    best = max(cases, key=lambda case: case.link.nominal or 0)
-    rate = best.link.nominal
-    share = FLOORS.get((best.link.kind, best.test.options.get("memory") == "host"))
+def _rate(case: Case) -> float:
+    return case.link.nominal or 0
+
+
+def _slowest_by_design(cases: Sequence[Case], nodes: Sequence[Node]) -> Case:
+    """One floor is for all paths, which may have one NVLink or two, or slots of different widths.
+
+    A degraded path must not set it. So it is the best node's slowest, among the GPUs with the most
+    NVLinks up. Ports are all held to the fastest, as by `port_rate`.
+    """
+    best = max(cases, key=_rate)
+    if best.link.kind == "network":
+        return best
+    links = {(node.name, gpu.id): gpu.nvlinks or 0 for node in nodes for gpu in node.devices}
+    most = max(links.values()) if best.link.kind == "nvlink" else 0
+    by_node = defaultdict(list)
+    for case in cases:
+        whole = all(links.get((end.node, end.device or ""), 0) >= most for end in case.ends)
+        if whole and case.link.kind == best.link.kind and _rate(case):
+            by_node[case.ends[0].node].append(case)
+    return max((min(own, key=_rate) for own in by_node.values()), key=_rate, default=best)
+
+
+def _with_floor(paragraph: str, case: Case) -> str:
+    rate = _rate(case)
+    share = FLOORS.get((case.link.kind, case.test.options.get("memory") == "host"))
+    if share and case.link.kind == "pcie" and rate < _EXAMPLES_PCIE:
+        share = _SLOWER_PCIE
 
     def floor(shipped: re.Match[str]) -> str:
         if not share or not rate:
             return "\n    # No floor is known for these paths. Put your contract's in `expect`."
-        least = math.floor(round(rate * share * (8 if shipped[1] == "Gb/s" else 1), 1))
+        exact = rate * share * (8 if shipped[1] == "Gb/s" else 1)
+        least = math.floor(round(exact, 1)) if exact >= 10 else f"{exact:.2g}"
         return f'\n    expect: {{bandwidth: ">= {least} {shipped[1]}"}}'
 
     return _FLOOR.sub(floor, paragraph)
@@ -117,33 +146,44 @@ def _acceptance_for(kind: Kind) -> str:
     return _edited(_for_site("acceptance", heading, [kind]), edit)
 
 
-def _paths(kind: Kind) -> dict[str, list[Case]]:
-    """Each test's cases on the nodes as they were built, and on a second one if there is none."""
+def _paths(kind: Kind) -> dict[str, Case]:
+    """Each test's slowest case on the nodes as built, each beside a twin for the network's."""
     found = [node for node in kind.nodes if any(device.discrete for device in node.devices)]
+    twice = [node for node in found for _ in range(2)]
     nodes = [
         mended(node).model_copy(update={"name": f"node{number}"})
-        for number, node in enumerate((2 * found)[:_PLANNED_NODES])
+        for number, node in enumerate(twice[:_PLANNED_NODES])
     ]
     plan = build_plan(parse_scenario(_acceptance_for(replace(kind, nodes=nodes))), nodes)
     cases = defaultdict(list)
     for case in (case for round in plan.rounds for batch in round for case in batch.cases):
         cases[case.test.name].append(case)
-    return cases
+    return {test: _slowest_by_design(own, nodes) for test, own in cases.items()}
+
+
+def left_out(kinds: Sequence[Kind]) -> list[str]:
+    """The doubts about the nodes that `acceptance` does not test."""
+    return [
+        f"acceptance.yaml leaves out {kind.hosts}, as another kind of node. To get one for that "
+        f"kind: orchestrate init FOLDER/scenario.yaml --nodes '{kind.hosts}'"
+        for kind in kinds[1:]
+    ]
 
 
 def acceptance(kinds: Sequence[Kind]) -> str:
     """For the most common kind, since floors hold for one."""
-    kind, paths = kinds[0], _paths(kinds[0])
+    kind = replace(kinds[0], doubts=[*left_out(kinds), *kinds[0].doubts])
+    paths = _paths(kind)
 
     def edit(paragraph: str) -> str:
         if not (test := _TEST.search(paragraph)):
             return paragraph
-        if not (cases := paths[test[1]]):
+        if not (case := paths.get(test[1])):
             head, tests, body = paragraph.rpartition("tests:\n")
             return head + tests + _switched_off(body, "These nodes have no such path.", "  ")
-        if len(kind.nodes) == 1 and cases[0].link.kind == "network":
+        if len(kind.nodes) == 1 and case.link.kind == "network":
             paragraph += "\n    optional: true  # Remove this once there is a second host."
-        return _with_floor(paragraph, cases)
+        return _with_floor(paragraph, case)
 
     return _edited(_acceptance_for(kind), edit)
 
