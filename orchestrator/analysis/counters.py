@@ -1,16 +1,20 @@
 """The error counters of GPUs and ports as they were listed, against those of the last run."""
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from orchestrator.analysis import wording
 from orchestrator.analysis.changes.devices import Unit, is_another, part_of, swaps
 from orchestrator.analysis.link_faults import shared_cause
 from orchestrator.inventory.records import Nic, Node
-from orchestrator.results.past import Past, Seen
 from orchestrator.results.records import Finding, Results
+
+if TYPE_CHECKING:  # It loads NumPy, which would be a fifth of the time of `check --passive`.
+    from orchestrator.results.past import Past, Seen
 
 
 class _Rule(NamedTuple):

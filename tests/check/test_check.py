@@ -285,6 +285,13 @@ def test_the_recipe_for_nhc_gives_it_the_reason(tmp_path):
     assert done.stdout.startswith("check_orchestrate: GPU 0 (serial TEST6d5b7a3e) has a bad row")
 
 
+def test_a_passive_check_loads_nothing_heavy(tmp_path):
+    heavy = ("numpy", "cuda.bindings", "ray", "docker", "jinja2", "kubernetes")
+    setup = f"import sys; sys.modules.update(dict.fromkeys({heavy}))"
+    done = check("--passive", env=fake_cuda(tmp_path, 2).env, setup=setup)
+    assert done.verdict == (0, "OK"), done.line
+
+
 @pytest.mark.gpu
 def test_a_real_gpu_passes_with_no_path_and_no_home():
     require_gpu()
