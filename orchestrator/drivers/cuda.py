@@ -109,14 +109,18 @@ def event(interprocess: bool = False) -> AbstractContextManager[Any]:
 
 
 @cache
-def _library() -> ctypes.CDLL:
-    return ctypes.CDLL("libcuda.so.1")
+def _elapsed_time() -> Any:
+    """The call's first version. cuda-python 13 asks for the second, which needs driver 570."""
+    find, address = ctypes.CDLL("libcuda.so.1").cuGetProcAddress_v2, ctypes.c_void_p()
+    find(b"cuEventElapsedTime", ctypes.byref(address), 2000, ctypes.c_uint64(), None)
+    if not address.value:
+        raise Unavailable("software-missing", "the driver does not offer cuEventElapsedTime")
+    return ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 3)(address.value)
 
 
 def milliseconds_between(start: Any, end: Any) -> float:
-    """By the call's first version. cuda-python 13 asks for the second, which needs driver 570."""
-    elapsed, events = ctypes.c_float(), (ctypes.c_void_p(int(each)) for each in (start, end))
-    if status := _library().cuEventElapsedTime(ctypes.byref(elapsed), *events):
+    elapsed = ctypes.c_float()
+    if status := _elapsed_time()(ctypes.byref(elapsed), int(start), int(end)):
         raise Refused("cuEventElapsedTime", api().CUresult(status).name)
     return elapsed.value
 
