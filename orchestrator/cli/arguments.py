@@ -42,3 +42,8 @@ Seed = Annotated[
     int | None,
     typer.Option(metavar="N", help="Pair the fabric as the run with this seed did."),
 ]
+OnlyHosts = Annotated[
+    list[str] | None, typer.Option(metavar="HOSTS", help="Only these, as in gpu[01-04].")
+]
+ExcludedHosts = Annotated[list[str] | None, typer.Option(metavar="HOSTS", help="Not these.")]
+HistoryFile = Annotated[Path | None, typer.Option(metavar="FILE", help="The history's index.")]

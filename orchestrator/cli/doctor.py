@@ -1,11 +1,8 @@
 """`orchestrate doctor`"""
 
-from pathlib import Path
-from typing import Annotated
-
 import typer
 
-from orchestrator.cli.arguments import AcceptNewHostKeys, NodesOf, RayAddress
+from orchestrator.cli.arguments import AcceptNewHostKeys, HistoryFile, NodesOf, RayAddress
 from orchestrator.errors import Exit
 
 _WORDS = {"pass": "ok", "skip": "absent", "warn": "warn"}
@@ -15,9 +12,7 @@ def doctor(
     scenario: NodesOf = None,
     ray_address: RayAddress = None,
     accept_new_host_keys: AcceptNewHostKeys = False,
-    history: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The history's index.")
-    ] = None,
+    history: HistoryFile = None,
 ) -> None:
     """Say what each node lacks or suffers from. Exits 3 if that would keep a run from passing."""
     from orchestrator.cli.nodes import scenario_from, warn

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from orchestrator.cli.arguments import AsJson
+from orchestrator.cli.arguments import AsJson, HistoryFile
 from orchestrator.cli.durations import seconds_of
 from orchestrator.errors import BadInput
 
@@ -50,9 +50,7 @@ def fleet(
         str | None,
         typer.Option("--name", metavar="NAME", help="Only runs of the scenario of this name."),
     ] = None,
-    history: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The history's index.")
-    ] = None,
+    history: HistoryFile = None,
     max_age: Annotated[
         str, typer.Option(metavar="TIME", help="A healthy verdict that is older is stale.")
     ] = "7d",

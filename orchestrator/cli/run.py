@@ -9,7 +9,15 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from orchestrator.cli.arguments import AcceptNewHostKeys, RayAddress, Seed, Verbose
+from orchestrator.cli.arguments import (
+    AcceptNewHostKeys,
+    ExcludedHosts,
+    HistoryFile,
+    OnlyHosts,
+    RayAddress,
+    Seed,
+    Verbose,
+)
 from orchestrator.cli.kubernetes import Context, InKubernetes, Namespace, Release, Target, show
 from orchestrator.errors import BadInput
 
@@ -70,10 +78,8 @@ def run(
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="The run's folder [runs/TIME-NAME].")
     ] = None,
-    nodes: Annotated[
-        list[str] | None, typer.Option(metavar="HOSTS", help="Only these, as in gpu[01-04].")
-    ] = None,
-    exclude: Annotated[list[str] | None, typer.Option(metavar="HOSTS", help="Not these.")] = None,
+    nodes: OnlyHosts = None,
+    exclude: ExcludedHosts = None,
     only: Annotated[list[str] | None, typer.Option(metavar="TEST", help="Only this test.")] = None,
     case: Annotated[list[str] | None, typer.Option(metavar="ID", help="Only this case.")] = None,
     resume: Annotated[
@@ -88,9 +94,7 @@ def run(
     baseline: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Hold the run's speeds to this baseline.")
     ] = None,
-    history: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The history's index.")
-    ] = None,
+    history: HistoryFile = None,
     ray_address: RayAddress = None,
     accept_new_host_keys: AcceptNewHostKeys = False,
     verbose: Verbose = False,

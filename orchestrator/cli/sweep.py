@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from orchestrator.cli.arguments import ScenarioFile
+from orchestrator.cli.arguments import ExcludedHosts, HistoryFile, OnlyHosts, ScenarioFile
 from orchestrator.cli.durations import seconds_of
 from orchestrator.cli.kubernetes import Context, InKubernetes, Namespace, Release, Target, show
 from orchestrator.errors import BadInput, Exit
@@ -69,19 +69,15 @@ def sweep(
     account: Annotated[
         str | None, typer.Option("--account", "-A", metavar="NAME", help="The jobs' account.")
     ] = None,
-    nodes: Annotated[
-        list[str] | None, typer.Option(metavar="HOSTS", help="Only these, as in gpu[01-04].")
-    ] = None,
-    exclude: Annotated[list[str] | None, typer.Option(metavar="HOSTS", help="Not these.")] = None,
+    nodes: OnlyHosts = None,
+    exclude: ExcludedHosts = None,
     out: Annotated[
         Path | None, typer.Option(metavar="DIR", help="The sweep's folder [runs/TIME-NAME-sweep].")
     ] = None,
     baseline: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Hold the runs' speeds to this baseline.")
     ] = None,
-    history: Annotated[
-        Path | None, typer.Option(metavar="FILE", help="The history's index.")
-    ] = None,
+    history: HistoryFile = None,
     program: Annotated[
         str | None,
         typer.Option(metavar="PATH", help="The nodes' orchestrate, if they cannot run this one."),
