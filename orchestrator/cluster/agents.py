@@ -110,9 +110,8 @@ class Agents:
         connection = self._connections.open(host, command or self._installer.command)
         self.logs.connections[host] = connection
         connection.receive(LAUNCH_TIME + self.scenario.ssh.prolog_timeout)
-        if python:
-            return connection
-        self._installer.install(host, connection, agent)
+        if not python:
+            self._installer.install(host, connection, agent)
         return connection
 
     def controller_address(self) -> str:
