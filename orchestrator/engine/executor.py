@@ -194,10 +194,13 @@ class Executor:
             await asyncio.wait(nodes.values(), return_when=asyncio.FIRST_COMPLETED)
             await asyncio.wait(nodes.values(), timeout=LATE)
             late = [node for node in nodes if not nodes[node].done()]
-            ready = (resource for node in nodes if node not in late for resource in held_on[node])
+            ready = (resource for name in held_on if name not in late for resource in held_on[name])
             if late and self._scheduler.is_wanted(ready):
                 log.info("%s: its roles are late, so other cases go first", ", ".join(late))
                 self._gave_way.add(number)
+                of_switches = [r for name in held_on.keys() - nodes for r in held_on[name]]
+                held.difference_update(of_switches)
+                self._release(of_switches)
                 held_by_late = [resource for node in late for resource in held_on[node]]
                 await asyncio.gather(*map(give_way, nodes))
                 if any(failures.values()):

@@ -14,6 +14,7 @@ from orchestrator.plan.nodes import RunNodes
 from orchestrator.plan.paths import Blocked, Path, PathBuilder, batches, variants
 from orchestrator.plan.records import Batch, Plan
 from orchestrator.plan.rounds import into_rounds
+from orchestrator.plan.uplinks import ExclusiveUplinks
 from orchestrator.results.records import CaseResult, End
 from orchestrator.role.workload import MOST_COLLECTIVE_RANKS, Needs
 from orchestrator.runtime.nccl import brought_by
@@ -115,7 +116,8 @@ def build_plan(
             placed += batches(test, [path for path in paths if isinstance(path, Path)])
             for blocked in (path for path in paths if isinstance(path, Blocked)):
                 unplaced += (blocked.result(test, *variant) for variant in variants(test))
-    return Plan(into_rounds(placed), tuple(unplaced), run_nodes.topology)
+    uplinks = ExclusiveUplinks(scenario, run_nodes.topology)
+    return Plan(into_rounds(map(uplinks.held_by, placed)), tuple(unplaced), run_nodes.topology)
 
 
 def _endpoint_at(placer: Placer, node: Node, needs: Needs, end: End) -> Endpoint | None:

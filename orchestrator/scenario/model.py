@@ -436,6 +436,11 @@ class TopologySpec(Strict):
         "How many cables join each leaf to each spine.", 1
     )
     rate: PortRate | None = described("The rate of each of those cables, in Gb/s.", None)
+    exclusive_uplinks: Flag = described(
+        "Only one case at a time leaves each leaf, and only one enters it. Use it where [pairs "
+        "collide](topology.md#pairs-that-share-a-cable). A bisection load is not affected.",
+        False,
+    )
 
     @property
     def states_its_spines(self) -> bool:

@@ -50,9 +50,9 @@ class Client(LocalClient):
 class Cluster:
     """All passes at once. A test overrides `before_call`, `prepare` or `run`."""
 
-    def __init__(self, nodes, *tests, gpus=4):
+    def __init__(self, nodes, *tests, gpus=4, **keys):
         self.nodes = [node(number, gpus=gpus) for number in range(nodes)]
-        self.scenario = parse_scenario(json.dumps({"name": "t", "tests": tests}))
+        self.scenario = parse_scenario(json.dumps({"name": "t", "tests": tests, **keys}))
         self.batches = [b for round in build_plan(self.scenario, self.nodes).rounds for b in round]
         self.calls, self.tasks, self.prepared, self.running = Counter(), [], {}, {}
         self.cancelled, self.unstuck = set(), threading.Event()
@@ -231,6 +231,21 @@ def test_in_a_ring_of_8_all_that_does_not_touch_a_stuck_node_finishes_while_it_i
             assert {case.id for case in ended} == others
             cluster.unstuck.set()
     assert [(c.status, c.attempts) for c in ended] == [("pass", ())] * len(cluster.batches)
+
+
+@pytest.mark.timeout(60)
+def test_a_node_that_starts_no_role_does_not_keep_its_leafs_uplinks():
+    groups = [",".join(map(host, numbers)) for numbers in (range(4), range(4, 8))]
+    topology = {"groups": groups, "rails_per_leaf": "all", "exclusive_uplinks": True}
+    pairs = [{"producer": host(a), "consumer": host(b)} for a, b in ((3, 4), (0, 5), (1, 6))]
+    cluster = StartsNoRole(8, RING | {"pairs": pairs, "sizes": 8}, topology=topology)
+    assert len(set.intersection(*(set(batch.resources) for batch in cluster.batches))) == 2
+    stuck = []
+    for update in cluster.updates():
+        stuck.append(touches(update.result))
+        if len(stuck) == 2:
+            cluster.unstuck.set()
+    assert stuck == [False, False, True]
 
 
 @pytest.mark.timeout(60)
