@@ -3,6 +3,7 @@
     python benchmarks/blame.py                                # 1,000 nights of each kind
     python benchmarks/blame.py --only faulty --nights 50 --nodes 64
     python benchmarks/blame.py --only faulty --first 17 --nights 1 --explain
+    python benchmarks/blame.py --only colliding --nights 200
 
 The nights are made up, by tests/trials/, and are the same on every run.
 """
@@ -38,6 +39,16 @@ def healthy(seeds: range, size: int | None) -> Iterator[tuple[int, nights.Night]
             yield seed, nights.healthy(seed, size, history)
 
 
+def colliding(seeds: range, size: int | None) -> Iterator[tuple[int, nights.Night]]:
+    return ((seed, nights.with_collisions(seed, size)) for seed in seeds)
+
+
+def exclusive(seeds: range, size: int | None) -> Iterator[tuple[int, nights.Night]]:
+    """The nights of `colliding` that have a topology, with `exclusive_uplinks`."""
+    described = (seed for seed in seeds if nights.cluster_of(seed, size).described)
+    return ((seed, nights.with_collisions(seed, size, exclusive=True)) for seed in described)
+
+
 def score(seed: int, night: nights.Night, explain: bool) -> Counter[str]:
     lasting = [fault for fault in night.faults if fault.lasting]
     shown = [fault for fault in lasting if night.shows(fault)]
@@ -65,6 +76,9 @@ def score(seed: int, night: nights.Night, explain: bool) -> Counter[str]:
             "lasting faults": len(lasting),
             "lasting faults that changed a case": len(shown),
             "lasting faults named": len(shown) - len(missed),
+            "lasting faults named only by sends over adaptive routes": sum(
+                map(night.is_named_only_by_sends, shown)
+            ),
             "lasting faults not named, but within a named switch": len(within),
             "other lasting faults not named, and wholly hidden by another": sum(
                 fault not in night.hardware.seen for fault in missed if fault not in within
@@ -82,9 +96,9 @@ def score(seed: int, night: nights.Night, explain: bool) -> Counter[str]:
 
 
 def main() -> None:
-    kinds = {kind.__name__: kind for kind in (faulty, healthy, drop)}
+    kinds = {kind.__name__: kind for kind in (faulty, healthy, drop, colliding, exclusive)}
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--only", choices=kinds, nargs="+", default=list(kinds))
+    parser.add_argument("--only", choices=kinds, nargs="+", default=["faulty", "healthy", "drop"])
     parser.add_argument("--nights", type=int, default=1000)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--nodes", type=int, help="left out, each cluster draws its size")

@@ -9,6 +9,7 @@ import numpy as np
 
 from orchestrator.analysis import wording
 from orchestrator.analysis.bisection_history import fall_of
+from orchestrator.analysis.blame.network import Port, port_of
 from orchestrator.analysis.peer_groups import is_control, large_enough
 from orchestrator.analysis.slow_rails import short_of_other_rails
 from orchestrator.analysis.uplinks import Level, Load, Shortfall, levels_of, likely_levels
@@ -27,19 +28,29 @@ _SURE_FALL = 6.0
 _LEAST_SHARE = 0.25
 """Of the design. Where routes are hashed, collisions cost a healthy fabric about half."""
 _LEAST_EVEN_SHARE = 0.9
+_BELOW_ITS_PORT = 0.8
 _EVEN = 0.05
 """Cases that differ by less than this did not collide."""
 
 
-def _sick_ends(cases: Iterable[CaseResult]) -> set[tuple[str, str | None]]:
-    """The ports that failed half of their other cases across nodes. They are slow by themselves."""
-    votes: Counter[tuple[str, str | None]] = Counter()
+def _sick_ends(cases: Iterable[CaseResult]) -> dict[Port, float]:
+    """The ports that failed half of their other cases across nodes, each with its lowest figure."""
+    votes: Counter[Port] = Counter()
+    lowest: dict[Port, float] = {}
     for case in cases:
         judged = case.status in ("pass", "fail") and not case.retest
         if judged and case.load_shape != BISECTION and len(case.nodes) > 1:
-            for end in case.ends:
-                votes[end.node, end.nic] += 1 if case.status == "fail" or case.slow else -1
-    return {end for end, vote in votes.items() if vote >= 0}
+            for port in map(port_of, case.ends):
+                votes[port] += 1 if case.status == "fail" or case.slow else -1
+                if rate := bandwidth(case):
+                    lowest[port] = min(rate, lowest.get(port, rate))
+    return {port: lowest.get(port, 0) for port, vote in votes.items() if vote >= 0}
+
+
+def _is_sound(case: CaseResult, sick: dict[Port, float]) -> bool:
+    """Whether its figure tells of uplinks: no end is so slow by itself that it may be the limit."""
+    limits = (sick[port] for port in map(port_of, case.ends) if port in sick)
+    return all(rate_of(case) < _BELOW_ITS_PORT * limit for limit in limits)
 
 
 def _capacity(uplinks: Sequence[Uplink], rated: bool) -> float:
@@ -80,7 +91,7 @@ class _Judge:
         if not topology:
             levels, known[:] = list(likely_levels([n.name for n in results.nodes], cases)), True
         sick = _sick_ends(results.cases)
-        sound = [sick.isdisjoint((end.node, end.nic) for end in case.ends) for case in cases]
+        sound = [_is_sound(case, sick) for case in cases]
         self._load = Load(cases, levels, shares, known & sound)
 
     def _leaf(self, end: End) -> str | None:

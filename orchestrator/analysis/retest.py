@@ -35,6 +35,9 @@ class Retest:
     """In place of the test, `gpu-memory` on the one GPU of `ends`."""
     bounded: bool = False
     """`ends` are a whole group but for its suspects, so the test's bounds apply after all."""
+    route_round: int = 0
+    """From 1 up, for a retest that looks for a slow route. It is a new case even between `like`'s
+    own ends, and has no load. If `like` had one, the bytes go as RDMA sends."""
 
 
 Measure = Callable[[Sequence[Retest]], list[CaseResult | None]]
@@ -105,8 +108,8 @@ class Measured:
             in_vain = {retest.like.id for retest in retests} - {case.id for case in turn}
             return replace(self, turns=(*self.turns, turn), in_vain=self.in_vain | in_vain)
         new = {
-            case.id: case.model_copy(update={"retest": True})
-            for _, case in pairs
+            case.id: case.model_copy(update={"retest": True, "route_round": retest.route_round})
+            for retest, case in pairs
             if case and case.id not in self.first
         }
         rounds, asked = (*self.rounds, tuple(new)), (*self.asked, *retests)

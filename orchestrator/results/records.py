@@ -198,6 +198,8 @@ class CaseResult(Record):
     """The ranks of a collective that found wrong bytes."""
     held: tuple[End, ...] = ()
     """The GPUs that its ranks on `cpu` were given. In `roles` and `health` each has its place."""
+    route_round: int = 0
+    """From 1 up, the round of a retest that looked for a slow route."""
 
     def model_post_init(self, _: object) -> None:
         """Files written before `slow` and `looked_slow` say the same in these fixed sentences."""

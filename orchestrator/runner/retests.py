@@ -15,14 +15,18 @@ from orchestrator.inventory.records import Node
 from orchestrator.plan.build import place, place_group
 from orchestrator.plan.records import Batch
 from orchestrator.plan.rounds import into_rounds
+from orchestrator.plan.uplinks import ExclusiveUplinks
 from orchestrator.results.records import CaseResult, End
+from orchestrator.results.topology import Topology
 from orchestrator.role.workload import TRANSFER
 from orchestrator.runner.recorder import Recorder
 from orchestrator.scenario.load import parse_scenario
-from orchestrator.scenario.model import Expect, Isolation, Scenario, Test
+from orchestrator.scenario.model import Bound, Expect, Isolation, Scenario, Test
 from orchestrator.workloads.gpu_memory import BLOCK
 
 _FEWEST_BLOCKS = 8
+_ANY_SPEED = Expect().model_copy(update={"bandwidth": Bound(comparison=">=", value=0)})
+"""It lifts the link's floor too. Retests of routes may share cables, and are judged together."""
 
 
 @dataclass
@@ -34,6 +38,11 @@ class Retester:
     recorder: Recorder
     should_stop: Callable[[], bool]
     say: Callable[[str], None]
+    topology: Topology | None = None
+
+    @cached_property
+    def _uplinks(self) -> ExclusiveUplinks:
+        return ExclusiveUplinks(self.scenario, self.topology)
 
     @cached_property
     def _as_planned(self) -> dict[str, Batch]:
@@ -63,18 +72,22 @@ class Retester:
         if _whole(retest):
             return self._as_planned.get(like.id) if _repeats(retest) else None
         test = next(test for test in self.scenario.tests if test.name == like.test)
+        test = _for_routes(test, retest)
         if retest.ends:
             test = test if retest.bounded else test.model_copy(update={"expect": Expect()})
             how = retest.ends, like.size, isolation, retest.repeat
             return place_group(self.scenario, self.nodes, test, like.check, *how)
         ends = retest.producer, retest.consumer
-        return place(self.scenario, self.nodes, test, like.check, *ends, like.size, isolation)
+        repeat = test.repeat + retest.route_round if retest.route_round else 1
+        return place(
+            self.scenario, self.nodes, test, like.check, *ends, like.size, isolation, repeat
+        )
 
     def __call__(self, retests: Sequence[Retest]) -> list[CaseResult | None]:
         if self.should_stop() or not retests:
             return [None] * len(retests)
         self.say(f"Retests: {len(retests)}.")
-        batches = [self._batch(retest) for retest in retests]
+        batches = [batch and self._uplinks.held_by(batch) for batch in map(self._batch, retests)]
         asked = {b.cases[0].id: (b, r.alone) for b, r in zip(batches, retests, strict=True) if b}
         rounds = into_rounds([batch for batch, alone in asked.values() if not alone])
         together = [batch for round in rounds for batch in round]
@@ -109,11 +122,28 @@ def _on_their_own_nodes(batches: Iterable[Batch]) -> list[list[Batch]]:
     return list(rounds.values())
 
 
+def _for_routes(test: Test, retest: Retest) -> Test:
+    """Adaptive routing spreads writes and reads over all routes. A send must arrive in order, so it
+    stays on one. A retest of such a retest is a send too."""
+    like, options = retest.like, test.options
+    sent = like.options.get("operation") == "send" and options.get("operation") != "send"
+    if sent or (retest.route_round and like.load != "alone"):
+        options = options | {"operation": "send", "queue_pairs": 1}
+    elif not retest.route_round:
+        return test
+    return test.model_copy(update={"options": options, "expect": _ANY_SPEED, "duration": None})
+
+
+def _is_new(retest: Retest) -> bool:
+    return bool(retest.ends or retest.route_round)
+
+
 def _whole(retest: Retest) -> bool:
     """A group is repeated with all of its ranks, and a case of a load under that load."""
-    return not retest.ends and (bool(retest.like.ranks) or retest.like.load != "alone")
+    return not _is_new(retest) and (bool(retest.like.ranks) or retest.like.load != "alone")
 
 
 def _repeats(retest: Retest) -> bool:
     like = retest.like
-    return not retest.ends and (retest.producer, retest.consumer) == (like.producer, like.consumer)
+    same = (retest.producer, retest.consumer) == (like.producer, like.consumer)
+    return same and not _is_new(retest)

@@ -112,9 +112,8 @@ class Runner:
                     recorder.record(updates)
                 gathered = self._gather(cluster.nodes, batches, _explained(recorder, cluster))
                 nodes, scenario = {node.name: node for node in cluster.nodes}, self._scenario
-                measure = Retester(
-                    dispatcher, scenario, nodes, batches, recorder, self.stopper, self._say
-                )
+                how = recorder, self.stopper, self._say, gathered.topology
+                measure = Retester(dispatcher, scenario, nodes, batches, *how)
                 results = self._examine(gathered, measure)
             if results.run.ending == "complete":
                 recorder.revise(gathered.cases, results.cases)

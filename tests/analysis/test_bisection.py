@@ -5,6 +5,7 @@ import re
 from collections import defaultdict
 from datetime import UTC, datetime, timedelta
 from functools import cache, partial
+from types import SimpleNamespace
 
 import pytest
 
@@ -16,6 +17,7 @@ from orchestrator.results.history import History
 from orchestrator.results.records import Metric, Results, Run
 from orchestrator.results.topology import Leaves
 from orchestrator.results.verdict import verdict
+from orchestrator.runner.retests import Retester
 from tests.support.planning import cases_of, nodes, scenario_for
 
 PORT = 46.0
@@ -71,27 +73,44 @@ def night(
         on = [leaves.of(end.node, end.nic) for end in case.ends]
         ways = [("port", f"{end.node}/{end.nic}", way, 0) for way, end in enumerate(case.ends)]
         for way, leaf in enumerate(on if on[0] != on[1] else ()):
-            ways.append(("leaf", leaf, way, rng.randrange(int(working(leaf))) if hashed else 0))
+            if hashed or case.test.options.get("operation") == "send":
+                ways.append(("cable", leaf, way, rng.randrange(int(working(leaf)) or 1)))
+            else:
+                ways.append(("leaf", leaf, way, 0))
         return ways
 
     def capacity(cable):
         kind, name, *_ = cable
-        return PORT * (left.get(name, 1) if kind == "port" else 1 if hashed else working(name))
+        return PORT * (
+            working(name) if kind == "leaf" else left.get(name, 1) if kind == "port" else 1
+        )
 
     def result(case, rate):
         metric = Metric(value=rate * rng.gauss(1, noise), unit="GB/s")
         done = {"verified_bytes": case.size, "moved_bytes": int(rate * 3e9), "seconds": 4}
         return result_of(case, "pass", metrics={"bandwidth": metric}, **done)
 
+    def measured(cases):
+        return list(map(result, cases, fair_rates([route(case) for case in cases], capacity)))
+
+    def run(work, should_stop):
+        yield measured([case for batch in work.batches for case in batch.cases])
+
+    def retest(retests):
+        assert all(each.route_round for each in retests), "a part was retested"
+        recorder, by_name = SimpleNamespace(keep_logs=list), {node.name: node for node in cluster}
+        dispatcher = SimpleNamespace(run=run)
+        return Retester(dispatcher, scenario, by_name, (), recorder, bool, len)(retests)
+
     started = datetime(2026, 1, 1, tzinfo=UTC) + timedelta(days=seed)
     results = Results(
         run=Run(id=f"r{seed}", name="t", version="0", started=started),
         nodes=cluster,
-        cases=map(result, cases, fair_rates([route(case) for case in cases], capacity)),
+        cases=measured(cases),
         topology=plan.topology,
     )
     past = history and history.past(results)
-    results = examine(results, scenario, past, None, lambda _: pytest.fail("it was retested"))
+    results = examine(results, scenario, past, None, retest)
     if history:
         history.record(history.path.parent / results.run.id, results)
     return results
@@ -211,7 +230,7 @@ def test_a_rail_that_carries_less_load_is_no_measure_for_a_full_one():
             update={"metrics": {"bandwidth": faster}}
         )
 
-    cases = list(filter(None, map(without_three_ports, results.cases)))
+    cases = list(filter(None, map(without_three_ports, (c for c in results.cases if not c.retest))))
     assert len(cases) == 58
     assert list(short_of_other_rails([node.name for node in results.nodes], cases)) == []
 

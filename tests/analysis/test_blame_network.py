@@ -60,7 +60,10 @@ def test_a_pcie_switch_is_named_for_both_of_its_ports():
 def test_an_nvlink_domain_is_named_and_none_of_its_nodes_drained(domain, nodes):
     fault = Fault("nvlink-domain", "corrupts", domain=domain)
     night = night_on(replace(SMALL, per_domain=3), (fault,))
-    assert named(night) == [("suspect-nvlink-domain", f"nvlink:{domain}")]
+    # The last domain has one node of the run, whose own NVLinks could be the cause as well.
+    tied = ("suspects-tied", "nvlink:domain5", "n0015")
+    alone = ("suspect-nvlink-domain", f"nvlink:{domain}")
+    assert named(night) == [tied if domain == "domain5" else alone]
     assert (len(night.alarms[0].parts[0].nodes), night.drained) == (nodes, set())
 
 

@@ -283,3 +283,93 @@ def test_one_lucky_pass_on_a_rail_that_is_slow_throughout_leaves_no_node_healthy
     [run] = [fault for fault in night.faults if fault.kind == "run"]
     assert night.is_named(run)
     assert "healthy" not in night.states(run)
+
+
+IN_PAIRS = replace(SMALL, per_domain=2)
+
+
+def slow(kind, loss, **where):
+    return Fault(kind, "slows", loss, **where)
+
+
+def test_a_node_is_not_drained_for_its_slow_domain_when_the_other_node_cannot_show_that():
+    domain = slow("nvlink-domain", 0.6, domain="domain1")
+    night = night_on(IN_PAIRS, (domain, Fault("node", "fails", nodes=(2,), workload="cuda-ipc")))
+    assert ("suspects-tied", "nvlink:domain1", "n0003") in named(night)
+    assert night.drained == set()
+
+
+def test_a_node_whose_nvlinks_are_all_slow_is_drained_if_its_domain_passes_elsewhere():
+    night = night_on(IN_PAIRS, (slow("node", 0.6, nodes=(3,), workload="cuda-ipc"),))
+    assert (named(night), night.drained) == ([("suspect-node", "n0003")], {"n0003"})
+
+
+def test_a_slow_domain_and_a_dead_spine_are_not_the_nodes_that_they_both_touch():
+    cluster = replace(IN_PAIRS, rails=8, skipped=1, routing="ecmp", described=False, bisection=True)
+    domain = slow("nvlink-domain", 0.46, domain="domain1")
+    for seed in range(6):
+        night = night_on(cluster, (Fault("spine", "fails", spine=0), domain), seed)
+        assert night.is_named(domain), seed
+        assert night.drained == set(), seed
+
+
+def test_without_a_topology_a_port_may_share_its_leaf_only_with_a_sick_node():
+    leaf = slow("leaf", 0.43, leaf="leaf1-rail0")
+    night = night_on(replace(UNDESCRIBED, skipped=2), (leaf, slow("node", 0.5, nodes=(0,))))
+    assert night.drained == {"n0000"}
+
+
+def test_a_mildly_slow_port_does_not_pass_beside_a_much_slower_leaf():
+    cluster = replace(UNDESCRIBED, size=64, per_leaf=12, routing="ecmp")
+    run = slow("run", 0.32, nodes=tuple(range(33, 40)), rails=(1,), workload="rdma")
+    for seed in (112177, 112178):
+        night = night_on(cluster, (slow("leaf", 0.67, leaf="leaf3-rail1"), run), seed)
+        assert night.is_named(run), seed
+        assert "healthy" not in night.states(run), seed
+
+
+def test_an_uplink_that_is_far_slower_than_its_slow_spine_is_named_too():
+    uplink = slow("uplink", 0.7, leaf="leaf2-rail1", spine=1)
+    night = night_on(replace(SMALL, per_leaf=8, size=32), (slow("spine", 0.5, spine=1), uplink))
+    assert [code for code, *_ in named(night)] == ["suspect-spine", "suspect-uplink"]
+    assert night.is_named(uplink)
+
+
+def test_two_slow_uplinks_that_retests_come_upon_are_not_their_spines():
+    night = faulty(121197)
+    uplinks = [fault for fault in night.faults if fault.kind == "uplink"]
+    assert [night.is_named(each) for each in uplinks] == [True, True]
+    assert "suspect-spine" not in [code for code, *_ in named(night)]
+
+
+def test_a_lone_port_of_a_dead_run_is_told_from_the_last_good_leaf_of_its_rail():
+    run = Fault("run", "fails", nodes=tuple(range(5, 16)), rails=(1,), workload="rdma")
+    night = night_on(replace(SMALL, per_leaf=5), (run,))
+    assert night.is_named(run)
+    assert not any("leaf1-" in name for _, *names in named(night) for name in names)
+
+
+def test_a_dead_port_among_ports_that_corrupt_is_named():
+    run = Fault("run", "corrupts", nodes=tuple(range(16)), rails=(1,), workload="rdma")
+    assert ("suspect-nic", "n0006/mlx5_1:1") in named(night_on(UNDESCRIBED, (run, port(6))))
+
+
+def test_a_slow_gpu_is_tied_with_its_pcie_switch_if_the_other_gpu_there_is_dead():
+    switch = slow("pcie-switch", 0.8, nodes=(6,), rails=(0, 1), workload="rdma")
+    for seed in range(4):
+        night = night_on(SMALL, (switch, Fault("gpu", "fails", nodes=(6,), rails=(1,))), seed)
+        assert night.is_named(switch), seed
+        assert night.drained == {"n0006"}, seed
+
+
+def test_in_a_shared_domain_two_bad_nvlinks_are_listed_with_their_gpu_and_drain_nothing():
+    night = night_on(IN_PAIRS, (nvlink(1, 2), nvlink(2, 3)))
+    links = "n0006/1<->n0006/2", "n0006/2<->n0006/3"
+    assert (named(night), night.drained) == ([("suspects-tied", "n0006/2", *links)], set())
+
+
+def test_a_dead_port_of_the_last_node_is_named_though_a_spine_fails_too():
+    cluster = replace(UNDESCRIBED, per_leaf=8, spines=4)
+    night = night_on(cluster, (Fault("spine", "fails", spine=1), port(15)))
+    assert ("suspect-nic", "n0015/mlx5_1:1") in named(night)
+    assert night.drained == set()

@@ -1,4 +1,4 @@
-"""Subgroups and sweeps of memory, run by real roles on test GPUs."""
+"""Subgroups, sweeps of memory and sends over routes, run by real roles on test drivers."""
 
 import json
 from dataclasses import replace
@@ -8,7 +8,9 @@ from types import SimpleNamespace
 import pytest
 
 from orchestrator.analysis.examine import examine
+from orchestrator.analysis.routes import retests as route_retests
 from orchestrator.engine.executor import Work
+from orchestrator.inventory.records import Nic
 from orchestrator.plan.build import build_plan
 from orchestrator.results.records import Results, Run
 from orchestrator.runner.retests import Retester
@@ -16,6 +18,8 @@ from orchestrator.scenario.load import parse_scenario
 from tests.support.bench import bench
 from tests.support.fake_cuda import fake_cuda
 from tests.support.fake_nccl import fake_nccl
+from tests.support.fake_verbs import verbs_env
+from tests.support.rack import rack
 
 _RECORDER = SimpleNamespace(keep_logs=lambda some: [each.result for each in some if each.final])
 
@@ -65,3 +69,32 @@ def test_a_stuck_bit_is_told_from_a_bad_copy(tmp_path):
     [found] = suspects(results)
     assert found.summary.startswith("Suspect: the memory of GPU localhost/0")
     assert (found.drain, rounds) == (("localhost",), 1)
+
+
+def test_the_pairs_of_a_load_run_again_as_sends_with_no_load(tmp_path, monkeypatch):
+    monkeypatch.setattr(route_retests, "_FEWEST_OF_A_LOAD", 2)
+    trays = {name: fake_cuda(tmp_path, 1, name=name) for name in ("a", "b")}
+    port = Nic(name="test_ib0:1", link_layer="infiniband", active=True)
+    test = {"workload": "rdma", "pairs": "bisection", "sizes": "64 KiB", "duration": "1s"}
+    test |= {
+        "isolation": "none",
+        "options": {"nic": "test_ib0", "memory": "gpu", "messages": 40, "queue_pairs": 2},
+    }
+    scenario = parse_scenario(json.dumps({"name": "t", "tests": [test]}))
+    with rack(trays, lambda fake: verbs_env(tmp_path, fake), nics=(port,)) as two:
+        batches = [batch for round in build_plan(scenario, two.nodes).rounds for batch in round]
+        updates = two.dispatcher.run(Work(batches, 0), lambda: False)
+        load = [case for some in updates for case in _RECORDER.keep_logs(some)]
+        run = Run(id="t", name="t", version="0", started=datetime.now(UTC))
+        nodes = {node.name: node for node in two.nodes}
+        measure = Retester(two.dispatcher, scenario, nodes, batches, _RECORDER, bool, len)
+        planned = Results(run=run, nodes=two.nodes, cases=load)
+        results = examine(planned, scenario, None, None, measure)
+    assert [(case.status, bool(case.soak)) for case in load] == [("pass", True)] * 2, load[0].reason
+    sends = [case for case in results.cases if case.retest]
+    assert {case.ends for case in sends} == {case.ends for case in load}
+    for case in sends:
+        assert (case.status, case.load, case.soak) == ("pass", "alone", ())
+        assert case.verified_bytes == 64 << 10
+        assert "ib_send_bw" in case.metrics["bandwidth"].method
+    assert [found.code for found in results.findings if found.severity == "fail"] == []

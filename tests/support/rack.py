@@ -54,9 +54,9 @@ class Rack:
 
 
 @contextmanager
-def rack(trays):
-    """Takes the machines by name."""
-    nodes = [discovered(name, fake) for name, fake in trays.items()]
+def rack(trays, env=lambda fake: {}, **of_nodes):
+    """Takes the machines by name, more variables for their roles, and more fields of each node."""
+    nodes = [discovered(name, fake).model_copy(update=of_nodes) for name, fake in trays.items()]
     workers, clients = {}, {}
 
     def relay(task, rank, data):
@@ -69,7 +69,9 @@ def rack(trays):
 
     with ExitStack() as stack:
         for node in nodes:
-            settings = Container(runtime="process", env=trays[node.name].env)
+            settings = Container(
+                runtime="process", env=trays[node.name].env | env(trays[node.name])
+            )
             folder = str(workspace.create(workspace.new_name()))
             stack.callback(shutil.rmtree, folder, ignore_errors=True)
             for device in node.devices:

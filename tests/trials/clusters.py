@@ -33,6 +33,9 @@ class Cluster:
     """The first leaf's nodes that are not in the run, as in a job on a part of a cluster."""
     per_domain: int = 0
     """How many adjacent nodes share their NVLink switches, if any do."""
+    spreads_sends: bool = False
+    """Whether adaptive routing applies to RDMA sends too. It does not on ConnectX, where only a
+    queue pair with MLX5DV_QP_CREATE_OOO_DP may deliver them out of order: mlx5dv_create_qp(3)."""
 
     @classmethod
     def draw(cls, seed, size=None):
@@ -60,6 +63,10 @@ class Cluster:
             per_domain=uneven.choice([n for n in (2, 4, 9, 18) if n <= size / 4])
             * (uneven.random() < 0.3),
         )
+
+    @property
+    def routing_of_sends(self):
+        return "static" if self.routing == "adaptive" and not self.spreads_sends else self.routing
 
     @property
     def cables(self):

@@ -22,6 +22,10 @@ def _at(end):
     return int(end.node[1:]), int(end.nic[5:-2]) if end.nic else end.index
 
 
+def _sends(case):
+    return case.test.options.get("operation") == "send"
+
+
 def _crosses_nodes(batch):
     return any(case.producer.node != case.consumer.node for case in batch.cases)
 
@@ -45,6 +49,7 @@ class Hardware:
         own = random.Random(f"speeds {cluster_seed}")
         self._efficiency = {"nvlink": own.uniform(0.8, 0.92), "network": own.uniform(0.85, 0.96)}
         self._over_a_spine = own.uniform(0.97, 1.0)
+        self._of_sends = own.uniform(0.85, 1.0)
         self._in_a_burst = set()
         self.rounds = 0
         """Those across nodes. A failure's second attempt is in the round of its first."""
@@ -92,9 +97,10 @@ class Hardware:
         if len(set(leaves)) < 2:
             return ()
         spines = tuple(range(cluster.spines))
-        if cluster.routing == "ecmp":
+        routing = cluster.routing_of_sends if _sends(case) else cluster.routing
+        if routing == "ecmp":
             spines = (self._rng.choice(spines),)
-        elif cluster.routing == "static":  # Each leaf has a table by destination.
+        elif routing == "static":  # Each leaf has a table by destination.
             entry = f"{self._seed} {leaves[0]} {_at(case.consumer)}"
             spines = (random.Random(entry).choice(spines),)
         return (leaves[0], spines, "up"), (leaves[1], spines, "down")
@@ -155,6 +161,7 @@ class Hardware:
             if self._share(route, flows, [f for f in faults if f != fault]) > share:
                 self.seen.add(fault)
         share *= self._efficiency[case.link.kind] * (self._over_a_spine if route else 1)
+        share *= self._of_sends if _sends(case) else 1
         devices = [_at(end) for end in case.ends]
         share *= self._noise.factor(devices, {*(node for node, _ in devices), *self._leaves(case)})
         speed = Metric(value=min(share, 0.995) * case.link.nominal, unit="GB/s", method="made up")

@@ -4,7 +4,7 @@ Nothing in this folder reads a constant of the analysis, or knows how it decides
 """
 
 import random
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from types import SimpleNamespace
@@ -16,6 +16,7 @@ from orchestrator.plan.build import build_plan
 from orchestrator.results.records import Results, Run
 from orchestrator.runner.retests import Retester
 from tests.trials.clusters import Cluster
+from tests.trials.collisions import Colliding
 from tests.trials.faults import draw_faults, small_drop
 from tests.trials.hardware import Hardware
 from tests.trials.noise import Noise
@@ -73,6 +74,16 @@ class Night:
             for node in fault.nodes
             for rail in fault.rails or [None]
         )
+
+    def is_named_only_by_sends(self, fault):
+        """It would be missed on a fabric that spreads RDMA sends over all routes too."""
+        if self.cluster.routing != "adaptive" or fault.kind not in ("uplink", "spine"):
+            return False
+        sends = {case.id for case in self.results.cases if case.options.get("operation") == "send"}
+        others = tuple(found for found in self.results.findings if sends.isdisjoint(found.cases))
+        without = replace(self, results=self.results.model_copy(update={"findings": others}))
+        changed = self.hardware.spoilt[fault] - sends
+        return bool(changed) and self.is_named(fault) and not without.is_named(fault)
 
     def is_within_a_named_switch(self, fault):
         """A wider reading than `is_named`: a finding that holds its cases names the PCIe switch or
@@ -144,17 +155,21 @@ class Night:
         return [fault for fault in self.faults if fault.kind == "gpu" and fault.nodes == (node,)]
 
 
+def cluster_of(seed, size=None):
+    return _cluster(seed // NIGHTS, size)
+
+
 def run_night(seed, draw, size=None, history=None):
     """`draw` gives the faults. With a `history`, the night is judged by it and then added to it."""
-    cluster = _cluster(seed // NIGHTS, size)
+    cluster = cluster_of(seed, size)
     return night_on(cluster, draw(random.Random(f"faults {seed}"), cluster), seed, history)
 
 
-def night_on(cluster, faults, seed=0, history=None, scenario=None):
+def night_on(cluster, faults, seed=0, history=None, scenario=None, hardware=Hardware):
     """A `scenario` of one's own may describe the cluster wrongly."""
     cluster_seed, scenario = seed // NIGHTS, scenario or cluster.scenario
     noise = Noise(cluster.noise, cluster_seed, seed)
-    hardware = Hardware(cluster, faults, noise, cluster_seed, seed)
+    hardware = hardware(cluster, faults, noise, cluster_seed, seed)
 
     plan = build_plan(scenario, cluster.nodes, seed=seed)
     batches = [batch for round in plan.rounds for batch in round]
@@ -169,11 +184,18 @@ def night_on(cluster, faults, seed=0, history=None, scenario=None):
         topology=plan.topology,
     )
     nodes = {node.name: node for node in cluster.nodes}
-    measure = Retester(hardware, scenario, nodes, batches, _RECORDER, lambda: False, lambda _: None)
+    how = _RECORDER, lambda: False, lambda _: None, plan.topology
+    measure = Retester(hardware, scenario, nodes, batches, *how)
     results = examine(results, scenario, history and history.past(results), None, measure)
     if history:
         history.record(history.path.parent / results.run.id, results)
     return Night(cluster, faults, results, hardware)
+
+
+def with_topology(cluster, **keys):
+    """Its scenario, with other values in `topology`."""
+    topology = cluster.scenario.topology.model_copy(update=keys)
+    return cluster.scenario.model_copy(update={"topology": topology})
 
 
 def faulty(seed, size=None):
@@ -182,6 +204,13 @@ def faulty(seed, size=None):
 
 def healthy(seed, size=None, history=None):
     return run_night(seed, lambda rng, cluster: (), size, history)
+
+
+def with_collisions(seed, size=None, *, exclusive=False):
+    """A healthy night on which the cases of a round share cables."""
+    cluster = cluster_of(seed, size)
+    scenario = with_topology(cluster, exclusive_uplinks=True) if exclusive else None
+    return night_on(cluster, (), seed, scenario=scenario, hardware=Colliding)
 
 
 def with_a_small_drop(seed, size=None):

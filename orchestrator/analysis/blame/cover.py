@@ -19,7 +19,7 @@ from orchestrator.analysis.blame.parts import (
     Cause,
     Fleet,
 )
-from orchestrator.analysis.blame.rivals import contenders
+from orchestrator.analysis.blame.rivals import contenders, two_links
 from orchestrator.analysis.blame.spines import with_spines
 from orchestrator.analysis.blame.suspect import Suspect, Tallies, Tally
 from orchestrator.analysis.verdict import INTERMITTENT
@@ -28,8 +28,9 @@ from orchestrator.results.records import CaseResult
 
 _PASS_COST_IF_INTERMITTENT = 0.15
 _PASS_COST_OF_A_LABEL = 2.0
-_AS_GOOD = 0.5
-"""Switches whose costs differ by less are not told apart."""
+_AS_GOOD = 0.51
+"""Switches whose costs differ by less are not told apart. A leaf pays 0.5 more than its uplinks do
+for the same cases, if only some of them fail."""
 _WORTH_A_LOOK = -0.75
 """A part that falls short of being named by no more than this gets retests."""
 _PLAINLY_SLOW = 6
@@ -65,14 +66,32 @@ def _cleared_nodes(evidence: Evidence) -> set[str]:
     }
 
 
-def _may_explain(cause: Cause, bad: list[CaseResult], cleared: set[str], fleet: Fleet) -> bool:
-    """One node's trouble is not its rack's, and one device's is not its PCIe switch's."""
+def _fail_otherwise(switch: Cause, devices: list[Cause], evidence: Evidence, fleet: Fleet) -> bool:
+    """Whether the switch's other devices were tried, and another fault kept them from passing."""
+    [node] = fleet.nodes(switch)
+    through = (c for c in evidence.on_node[node] if switch in fleet.own_causes(c))
+    others = [case for case in through if fleet.own_causes(case).isdisjoint(devices)]
+    return bool(others) and all(case.status == "fail" for case in others)
+
+
+def _may_explain(
+    cause: Cause, bad: list[CaseResult], evidence: Evidence, cleared: set[str], fleet: Fleet
+) -> bool:
+    """One node's trouble is not its rack's, and one device's is not its PCIe switch's.
+
+    It is not its NVLink domain's either, unless nothing passed on the domain's other nodes.
+    """
     if cause.kind == "pcie-switch":
         common = frozenset.intersection(*map(fleet.own_causes, bad))
         own = cause.name.partition("/")[0] + "/"
-        return not any(c.kind in ("gpu", "nic") and c.name.startswith(own) for c in common)
+        one = [c for c in common if c.kind in ("gpu", "nic") and c.name.startswith(own)]
+        return not one or _fail_otherwise(cause, one, evidence, fleet)
     if cause.kind == "nvlink-domain":
-        return spans_nodes(bad) if fleet.nodes(cause)[1:] else bad[0].producer.node not in cleared
+        others = set(fleet.nodes(cause)).difference(bad[0].nodes)
+        if others and spans_nodes(bad):
+            return True
+        uncleared = evidence.within_nodes and others.isdisjoint(evidence.nodes_that_passed)
+        return (uncleared or not fleet.nodes(cause)[1:]) and bad[0].producer.node not in cleared
     if cause.kind == "label":
         return spans_nodes(bad)
     return cause.kind != "node" or cause.name not in cleared
@@ -104,7 +123,7 @@ def _tallies(evidence: Evidence, fleet: Fleet) -> dict[Cause, Tally]:
     tallies = {
         cause: Tally(evidence, cause.kind, bad)
         for cause, bad in through.items()
-        if _may_explain(cause, bad, cleared, fleet)
+        if _may_explain(cause, bad, evidence, cleared, fleet)
     }
     for cause in _routed_badly(evidence, tallies, fleet):
         del tallies[cause]
@@ -270,7 +289,7 @@ def _tied(suspect: Suspect, tallies: Tallies, fleet: Fleet) -> list[Cause]:
     # A group has no links to name, so where all its parts also pass, the fault may be between any.
     inconclusive = passes and all(len(case.ranks) > 1 for case in own)
     same = {"rail", "label"} if kind in OF_THE_NETWORK else {"rail"}
-    same |= {"node"} if kind == "nvlink-domain" else set()
+    same |= {"node"} if kind == "nvlink-domain" and not fleet.has_shared_domains else set()
     tied = []
     for cause in fleet.causes(own[0]) & fleet.causes(own[-1]) if kind != "rail" else ():
         theirs = [tally for tally in tallies.get(cause, ()) if tally.evidence in at_stake]
@@ -301,5 +320,5 @@ def blame(evidence_sets: Sequence[Evidence], fleet: Fleet) -> list[Suspect]:
     _split(suspects, tallies)
     _share_out(suspects)
     for suspect in suspects:
-        suspect.tied = _tied(suspect, tallies, fleet)
+        suspect.tied = _tied(suspect, tallies, fleet) or two_links(suspect, tallies, fleet)
     return suspects

@@ -1,7 +1,8 @@
 """Tells slow faults apart by how much they lose.
 
 The cover knows only whether a case is slow. But a slow switch slows its ports alike, so a port
-that is far slower than the rest of its slow leaf has a fault of its own.
+that is far slower than the rest of its slow leaf has a fault of its own. So have the uplinks whose
+routes are far slower than the other routes over a slow spine.
 """
 
 from collections import defaultdict
@@ -9,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from statistics import median
 
+from orchestrator.analysis.blame.concentration import Figure, concentrations
 from orchestrator.analysis.blame.evidence import bandwidth_of
 from orchestrator.analysis.blame.parts import SMALLEST_FIRST, Cause, Fleet
 from orchestrator.analysis.blame.suspect import Suspect, Tally
@@ -19,6 +21,7 @@ _FAR_SLOWER = 0.85
 _FEWEST_OTHERS = 6
 _FEWEST_CASES = {"link": 2, "gpu": 3, "nic": 3}
 _FEWEST_FIGURES = 4
+_CHANCE = 0.02
 
 
 def _shares(case: CaseResult) -> list[float]:
@@ -73,13 +76,31 @@ def _slower_within(suspect: Suspect, tally: Tally, fleet: Fleet) -> Iterator[Sus
             )
 
 
+def _slower_uplinks(spine: Suspect, tally: Tally, fleet: Fleet) -> Iterator[Suspect]:
+    """A case's worst attempt counts, since with hashed routes only some cross the spine."""
+    worst = [(case, min(shares)) for case in spine.own_in(tally) if (shares := _shares(case))]
+    if len(worst) < _FEWEST_OTHERS:
+        return
+    usual = median(share for _, share in worst)
+    figures = [Figure(case, case.retest, share / usual) for case, share in worst]
+
+    def uplinks(case: CaseResult) -> list[Cause]:
+        return [cause for cause in fleet.shared_causes(case) if cause.kind == "uplink"]
+
+    slower = [figure for figure in figures if figure.slow]
+    for (first, *tied), slow, _ in concentrations(figures, slower, uplinks, _CHANCE):
+        own = Tally(tally.evidence, "uplink", [figure.case for figure in slow])
+        yield Suspect(first, [own], own.ids, tied, within=spine.cause)
+
+
 def with_slower_parts(suspects: Sequence[Suspect], fleet: Fleet) -> list[Suspect]:
-    """The same suspects, and the parts that are far slower than the leaf or domain around them."""
+    """The same suspects, and the parts that are far slower than a switch or domain among them."""
+    finders = {"switch": _slower_within, "nvlink-domain": _slower_within, "spine": _slower_uplinks}
     found = []
     for suspect in suspects:
-        shared = suspect.cause.kind in ("switch", "nvlink-domain")
-        slow = (tally for tally in suspect.tallies if shared and tally.evidence.slow)
-        if not (parts := [part for t in slow for part in _slower_within(suspect, t, fleet)]):
+        find = finders.get(suspect.cause.kind)
+        slow = (tally for tally in suspect.tallies if tally.evidence.slow)
+        if not (parts := [part for t in slow if find for part in find(suspect, t, fleet)]):
             found.append(suspect)
             continue
         taken = {id for part in parts for id in part.own}

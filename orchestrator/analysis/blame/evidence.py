@@ -18,9 +18,10 @@ from orchestrator.results.causes import failed_as
 from orchestrator.results.codes import hardware
 from orchestrator.results.paths import BANDWIDTH, Quantity
 from orchestrator.results.records import CaseResult, End
-from orchestrator.scenario.model import Scenario
+from orchestrator.scenario.model import Expect, Scenario
 
 Symptom = Literal["corrupts", "fails", "slow"]
+_NO_BOUNDS = Expect().model_dump_json()
 
 
 @dataclass(eq=False)
@@ -48,6 +49,18 @@ class Evidence:
             return cases
         accused = nodes_of(self.bad)
         return [case for case in cases if case.producer.node in accused]
+
+    @cached_property
+    def on_node(self) -> dict[str, list[CaseResult]]:
+        found = defaultdict(list)
+        for case in self.cases:
+            for node in case.nodes:
+                found[node].append(case)
+        return found
+
+    @cached_property
+    def nodes_that_passed(self) -> set[str]:
+        return nodes_of(self.good)
 
     @cached_property
     def passed(self) -> set[End]:
@@ -98,7 +111,8 @@ class CaseSets:
         """None for a case that was never placed."""
         if any(end.device is None for end in c.ends):
             return None
-        what = c.workload, self._peers.options(c), c.check, c.size, self._expects.get(c.test)
+        expect = _NO_BOUNDS if c.route_round else self._expects.get(c.test)
+        what = c.workload, self._peers.options(c), c.check, c.size, expect
         where = c.link and c.link.kind, len(c.nodes) == 1, len(c.ends)
         return what, where, c.isolation, c.same_pid, c.load, c.inject
 

@@ -3,7 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import median
 
@@ -19,7 +19,6 @@ from orchestrator.analysis.verdict import INTERMITTENT
 from orchestrator.results.causes import Causes, failed_as
 from orchestrator.results.codes import next_step
 from orchestrator.results.records import CaseResult, End, Finding, Part
-from orchestrator.results.topology import BISECTION
 
 _NOUNS = {
     "direction": "the direction",
@@ -156,11 +155,30 @@ class Findings:
             )
         return again, ""
 
+    def _within_its_node(self, suspect: Suspect) -> Suspect:
+        """The suspect without its cases between nodes, unless they bear out those within: they have
+        the same symptom, and no suspect of the network has it. No proof is asked of those cases."""
+        inner = [t for t in suspect.tallies if t.evidence.within_nodes and suspect.own_in(t)]
+        symptoms = {tally.evidence.symptom for tally in inner}
+        rest = (t for t in suspect.tallies if t not in inner and suspect.own_in(t))
+        alike = [tally for tally in rest if tally.evidence.symptom in symptoms]
+        if not inner or any(
+            not tally.passes
+            or not self._fails_alike(replace(suspect, tallies=[tally]), self._troubled_rails)
+            for tally in alike
+        ):
+            return suspect
+        return replace(suspect, tallies=inner)
+
     def _may_be_its_domain(self, suspect: Suspect, again: Sequence[CaseResult]) -> bool:
-        if not (self.fleet.has_shared_domains and domain_of(suspect, self.fleet)):
+        if not self.fleet.has_shared_domains:
+            return False
+        if not domain_of(suspect := self._within_its_node(suspect), self.fleet):
             return False
         if suspect.cause.kind == "gpu" and self._returns(suspect):
             return False
+        own = {case.id for case in suspect.own_cases}
+        again = [case for case in again if case.id in own]
         return len(again) < 2 or any(tally.passes for tally in suspect.tallies)
 
     def _returns(self, suspect: Suspect) -> bool:
@@ -239,7 +257,12 @@ class Findings:
         if suspect.cause.kind in ("switch", "uplink") and (on := self.fleet.nodes(suspect.cause)):
             yield f"Its nodes are {wording.hosts(on)}."
         if suspect.within:
-            yield f"In every attempt it was far slower than the rest of {title(suspect.within)}."
+            rest = title(suspect.within)
+            yield (
+                f"Its slow routes are far slower than the others over {rest}."
+                if suspect.cause.kind == "uplink"
+                else f"In every attempt it was far slower than the rest of {rest}."
+            )
         if suspect.cause.when and not suspect.tied:
             yield _WHEN[suspect.cause.when]
         if not suspect.ports and (cleared := wording.some(sorted(self._cleared(suspect)))):
@@ -269,7 +292,7 @@ class Findings:
         returns = self._returns(suspect)
         doubted = (proof and not proof.likely and not returns) or _may_be_noise(suspect.own_cases)
         # All of a lone port's paths cross the spine, so there it fails more than other ports do.
-        alone = proof and proof.alone and not proof.unlike_its_node
+        alone = proof and proof.alone and not proof.unlike_its_routes
         doubted = doubted or bool(alone and self._fails_alike(suspect, self._troubled_routes))
         doubted = doubted and not suspect.within
         # A tie of one node's parts would accuse that node, though some cases through them passed.
@@ -284,11 +307,11 @@ class Findings:
         return f"suspect-{suspect.cause.kind}", f"Suspect: {title(causes[0])}, in {what}."
 
     def _on_its_route(self, suspect: Suspect) -> list[Cause]:
-        """A path that keeps failing in a load may be the only one to take a bad uplink. A load gets
-        no retests, so other paths over that leaf's uplinks do not clear them."""
+        """A path between leaves that keeps failing may be the only one to take a bad uplink. Other
+        paths over that leaf's uplinks do not clear them, since they may take other cables."""
         cases = suspect.own_cases
-        loaded = all(case.load_shape == BISECTION and repeated(case) for case in cases)
-        if suspect.cause.kind not in BETWEEN_TWO or not loaded:
+        lasting = any(repeated(case) for case in cases) and not _may_be_noise(cases)
+        if suspect.cause.kind not in BETWEEN_TWO or not lasting or _is_slight(suspect):
             return []
         crossed = frozenset.intersection(*map(self.fleet.shared_causes, cases))
         return sorted(cause for cause in crossed if cause.kind == "uplink")

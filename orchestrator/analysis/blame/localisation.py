@@ -23,6 +23,9 @@ from orchestrator.analysis.blame.shared_cause import grouped
 from orchestrator.analysis.blame.suspect import Suspect, Tally
 from orchestrator.analysis.peer_groups import PeerGroups, is_control
 from orchestrator.analysis.retest import MEMORY, Measured, Retest
+from orchestrator.analysis.routes.evidence import RouteEvidence
+from orchestrator.analysis.routes.figures import Figures
+from orchestrator.analysis.routes.retests import RouteRetests
 from orchestrator.analysis.speed.findings import slow_controls
 from orchestrator.analysis.speed.judgement import Speeds
 from orchestrator.inventory.records import gpu_name
@@ -80,6 +83,7 @@ class Blamed(NamedTuple):
     memory: Memory
     of_memory: list[Suspect]
     """Those of `suspects` whose memory is bad, which no other partner could add to."""
+    routes: RouteEvidence
 
 
 class Localisation:
@@ -92,7 +96,11 @@ class Localisation:
         losses: Sequence[Finding],
     ) -> None:
         self.peers, self.sets, self._time = peers, CaseSets(scenario, peers), scenario.retest_time
-        self.fleet = Fleet(peers, Network(results.nodes, results.topology, scenario.switch_labels))
+        known = bool(scenario.topology and scenario.topology.states_its_spines)
+        network = Network(
+            results.nodes, results.topology, scenario.switch_labels, spines_are_known=known
+        )
+        self.fleet = Fleet(peers, network)
         day = results.run.started.date()
         self.known = KnownFaults(scenario.acknowledged, day, self.fleet, losses)
         self._recurrence = Recurrence(past, self.fleet)
@@ -130,7 +138,8 @@ class Localisation:
             self._recurrence.follow(suspect)
         proofs = Proofs(suspects, self.fleet)
         together = [*of_memory, *grouped(suspects[len(of_memory) :], proofs, self.fleet)]
-        return Blamed(suspects, together, left, proofs, groups, memory, of_memory)
+        routes = RouteEvidence(Figures(speeds.cases.values(), suspects, proofs, self.fleet))
+        return Blamed(suspects, together, left, proofs, groups, memory, of_memory, routes)
 
     def _may_go_on(self, measured: Measured) -> bool:
         """With pairs. Not after a round that brought nothing new."""
@@ -154,7 +163,11 @@ class Localisation:
         }
         plain.update(blamed.of_memory)
         doubtful = [suspect for suspect in blamed.suspects if suspect not in plain]
-        if retests := self._probes(doubtful, blamed, measured) or blamed.groups.retests(measured):
+        retests = self._probes(doubtful, blamed, measured)
+        if self._may_go_on(measured):
+            done = max((each.route_round for each in measured.asked), default=0)
+            retests += RouteRetests(blamed.routes, retests, done).wanted()
+        if retests := retests or blamed.groups.retests(measured):
             return retests
         single = corrupting((each for each in blamed.grouped if each not in plain), self.fleet)
         return blamed.memory.retests([*single, *blamed.groups.corrupting()], measured)
@@ -162,7 +175,8 @@ class Localisation:
     def _probes(self, doubtful: list[Suspect], blamed: Blamed, measured: Measured) -> list[Retest]:
         if not blamed.suspects or not self._may_go_on(measured):
             return []
-        asked = {_place(r.like, r.producer, r.consumer) for r in measured.asked if not r.ends}
+        pairs = (r for r in measured.asked if not (r.ends or r.route_round))
+        asked = {_place(r.like, r.producer, r.consumer) for r in pairs}
         in_groups = set(blamed.suspects).difference(blamed.grouped)
         wanted = Probes(self.fleet, self.sets, blamed.proofs).round(doubtful, in_groups)
         new = {_place(r.like, r.producer, r.consumer): r for r in wanted}

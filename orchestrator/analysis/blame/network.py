@@ -31,8 +31,15 @@ def switches_of(name: str) -> list[str]:
 
 class Network:
     def __init__(
-        self, nodes: Iterable[Node], topology: Topology | None, switch_labels: Sequence[str]
+        self,
+        nodes: Iterable[Node],
+        topology: Topology | None,
+        switch_labels: Sequence[str],
+        *,
+        spines_are_known: bool = False,
     ) -> None:
+        """Unless `spines_are_known`, the topology's spines may not really join the rails."""
+        self._spines_are_known = spines_are_known
         self._nodes, self._topology = list(nodes), topology or Topology()
         self._leaves = Leaves(topology)
         self._switches = {switch.name: switch for switch in self._topology.switches}
@@ -60,10 +67,21 @@ class Network:
     def leaf(self, port: Port) -> str | None:
         return self._leaves.of(*port)
 
+    @property
+    def is_on_one_leaf(self) -> bool:
+        """Whether each rail is taken to be, where no topology says."""
+        return len(self.order) <= _ON_ONE_LEAF
+
     def may_be_alone_on_its_leaf(self, node: str) -> bool:
         """For a node with no known leaf. The first and the last may be the only ones of theirs."""
-        last = len(self.order) - 1
-        return last >= _ON_ONE_LEAF and self.order.get(node) in (0, last)
+        return not self.is_on_one_leaf and self.order.get(node) in (0, len(self.order) - 1)
+
+    def joins(self, port: Port, other: Port) -> bool:
+        """Whether spines are known to join their leaves, even if those are of different rails."""
+        here, there = self.leaf(port), self.leaf(other)
+        if not (self._spines_are_known and here and there):
+            return False
+        return any(kind == "spine" for kind, _ in self.route(here, there))
 
     def route(self, here: str, there: str) -> tuple[Hop, ...]:
         if (here, there) not in self._routes:

@@ -133,11 +133,11 @@ class Probes:
         names = [n.name for n in ports if (n.model, n.link_layer, n.name in compute) == sort]
         return min(names, key=lambda name: (end.node, name) not in rails.at, default=None)
 
-    def _suspect_leaves_last(self, end: End, ports: Iterable[Port]) -> Iterator[Port]:
+    def _suspect_leaves_last(self, rails: Rails, end: End, ports: Iterable[Port]) -> Iterator[Port]:
         """A failure with a port on another suspect leaf would be put down to that leaf, and may be
-        put down to its suspect uplinks."""
+        put down to its suspect uplinks. If only such ports have passed, another rail is better."""
         leaf_of = self._fleet.network.leaf
-        own, behind_uplinks, on_leaves = leaf_of(port_of(end)), [], []
+        own, behind_uplinks, on_leaves, good = leaf_of(port_of(end)), [], [], False
         for port in ports:
             leaf = leaf_of(port)
             if leaf and leaf != own and Cause("switch", leaf) in self._suspects:
@@ -145,7 +145,9 @@ class Probes:
             elif leaf and leaf != own and Cause("uplink", leaf) in self._suspects:
                 behind_uplinks.append(port)
             else:
+                good = good or rails.has_passed(port)
                 yield port
+        yield from () if good else rails.on_other_rails(port_of(end))
         yield from (*behind_uplinks, *on_leaves)
 
     def _with_one_of(
@@ -201,7 +203,7 @@ class Probes:
             # A listed pair may join two rails, of which each reaches only the other.
             across = network.rail(mine) != network.rail(theirs) and not network.leaf(port)
             ports = chain([theirs], rails.nearest(theirs)) if across else rails.nearest(port)
-            others = self._suspect_leaves_last(end, (p for p in ports if p[0] != end.node))
+            others = self._suspect_leaves_last(rails, end, (p for p in ports if p[0] != end.node))
             near = len(rails.on_its_leaf(port)) if network.leaf(port) else _NEIGHBOURS
             beside = islice(rails.nearest(port), near if spoilt else 0)
             asked = self._with_any_of(evidence, end, side, like, beside)
@@ -298,7 +300,7 @@ class Probes:
             new = (port for port in ports if port[0] not in proof.partners)
             unknown = (port for port in ports[:2] if not rails.has_passed(port))
             if not self._with_any_of(evidence, end, proof.side, like, unknown):
-                others = self._suspect_leaves_last(end, chain(new, ports))
+                others = self._suspect_leaves_last(rails, end, chain(new, ports))
                 self._with_one_of(evidence, end, proof.side, like, others)
 
     def _control(self, evidence: Evidence, like: CaseResult, port: Port, *, far: bool) -> bool:
@@ -335,12 +337,16 @@ class Probes:
     def _other_uplinks(
         self, evidence: Evidence, like: CaseResult, suspects: Sequence[Suspect]
     ) -> None:
-        """A bad spine looks like a bad uplink until enough paths have crossed it elsewhere."""
+        """A bad spine and bad uplinks look alike until enough paths have crossed it elsewhere."""
         if evidence in self._spread:
             return
         self._spread.add(evidence)
         fleet, rails = self._fleet, self._proofs.rails(evidence)
         accused = {each.cause for each in suspects if each.cause.kind == "uplink"}
+        spines = (case for each in suspects if each.cause.kind == "spine" for case in each.cases)
+        accused.update(
+            c for case in spines for c in fleet.shared_causes(case) if c.kind == "uplink"
+        )
         crossing = filter(fleet.crosses_leaves, evidence.cases)
         elsewhere = sum(accused.isdisjoint(fleet.shared_causes(case)) for case in crossing)
         ports = [p for p in rails.at if Cause("uplink", fleet.network.leaf(p) or "") not in accused]
@@ -362,7 +368,8 @@ class Probes:
             if cause.kind == "uplink" and _can_retest(tally.bad[0]):
                 self._survey(cause, tally.evidence, tally.bad)
         for suspect, tally in open:
-            if suspect.cause.kind == "uplink":
+            few = suspect.cause.kind == "spine" and len(suspect.own) < 2 * _PLAIN
+            if few or suspect.cause.kind == "uplink":
                 self._other_uplinks(tally.evidence, suspect.own_in(tally)[0], suspects)
 
     def round(self, suspects: Sequence[Suspect], grouped: Iterable[Suspect]) -> list[Retest]:

@@ -8,7 +8,7 @@ often than the ports around it that chance is no explanation, by Fisher's exact 
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from itertools import islice
+from itertools import chain, islice, takewhile
 from typing import NamedTuple
 
 from orchestrator.analysis.blame.evidence import Evidence
@@ -28,6 +28,7 @@ _CHANCE_IF_IT_NEVER_PASSED = 0.1
 """Behind a switch that fails more often than not, some healthy ports never pass."""
 _NEIGHBOURS = 2
 """On each side, where no topology says which ports share a leaf."""
+_FEWEST_ON_A_LEAF = 4
 
 
 class Proof(NamedTuple):
@@ -46,9 +47,10 @@ class Proof(NamedTuple):
     """The ports around it, whose passes would add to the proof."""
     alone: bool
     """Whether it may be the only port in use on its leaf."""
-    unlike_its_node: bool
-    """Whether it is a PCIe switch that fails on several rails, far more often than its node's other
-    ports. Those cross the same spines, and each rail has another leaf."""
+    unlike_its_routes: bool
+    """Whether it is alone, and fails far more often than other paths over the same spines."""
+    lasting: bool
+    """Whether no like case through it passed."""
 
 
 def _chance(failures: int, passes: int, other_failures: int, other_passes: int) -> float:
@@ -94,7 +96,13 @@ class Proofs:
             proofs = [self._proof(suspect, tally) for tally in tallies] if applies else []
             self._proofs[suspect] = max(
                 proofs,
-                key=lambda p: (p.proven, p.like.load == "alone", p.likely, len(p.partners)),
+                key=lambda p: (
+                    p.proven,
+                    p.like.load == "alone",
+                    p.likely,
+                    p.lasting,
+                    len(p.partners),
+                ),
                 default=None,
             )
         return self._proofs[suspect]
@@ -127,7 +135,29 @@ class Proofs:
             after += (right + left)[:_NEIGHBOURS]
         return [before, after]
 
+    def _may_be_alone(self, rails: Rails, port: Port) -> bool:
+        """Whether no port that has passed need be on its leaf, where no topology says. The first
+        and the last leaf may have any number of the run's nodes, and the others have several."""
+        if self._fleet.network.is_on_one_leaf:
+            return False
+        sides = [list(islice(side, _FEWEST_ON_A_LEAF)) for side in rails.sides(port)]
+        unproven = [list(takewhile(lambda p: not rails.has_passed(p), side)) for side in sides]
+        to_an_end = any(some == side for some, side in zip(unproven, sides, strict=True))
+        return to_an_end or 1 + sum(map(len, unproven)) >= _FEWEST_ON_A_LEAF
+
+    def _unlike_other_nodes(self, rails: Rails, node: str, tally: Tally) -> bool:
+        """It never passed, while paths between distant nodes do. A static route goes by the
+        destination, so each of those counts once."""
+        if tally.passes:
+            return False
+        cases = chain(tally.evidence.good, tally.evidence.bad)
+        failed = [c.id in rails.bad for c in cases if node not in c.nodes and rails.is_distant(c)]
+        routes = len({case.consumer.node for case in tally.bad})
+        return _chance(routes, 0, sum(failed), len(failed) - sum(failed)) <= _CHANCE_TO_NAME
+
     def _unlike_its_node(self, rails: Rails, ports: Collection[Port], tally: Tally) -> bool:
+        """A PCIe switch fails on several rails, far more often than its node's other ports. Those
+        cross the same spines, and each rail has another leaf."""
         [node] = {name for name, _ in ports}
         if len(set(map(self._fleet.network.rail, ports))) < 2:
             return False
@@ -173,7 +203,7 @@ class Proofs:
                 chance, strays = (within, 0) if within < chance * (1 + strays) else (chance, strays)
         else:
             near = all(name in partners for s in self._beside(rails, port, 1) for name, _ in s)
-            where, alone = "on the nodes next to it", network.may_be_alone_on_its_leaf(node)
+            where, alone = "on the nodes next to it", self._may_be_alone(rails, port)
             strays = strays if any(bad for bad, _ in counts) else min(strays, _FEWEST_FAILURES)
 
         everyone = {other[0] for other in rails.line(port) if other not in self._sick} - {node}
@@ -194,5 +224,6 @@ class Proofs:
             never = not any(rails.fails_now_and_then(other, node) for other in controls)
         likely = clear or never or (near and (with_all or chance <= _CHANCE_TO_NAME))
         unlike = suspect.cause.kind == "pcie-switch" and self._unlike_its_node(rails, ports, tally)
-        evidence = tally.evidence
-        return Proof(likely, proven, words, like, side, evidence, partners, controls, alone, unlike)
+        unlike = alone and (unlike or self._unlike_other_nodes(rails, node, tally))
+        about = like, side, tally.evidence, partners, controls
+        return Proof(likely, proven, words, *about, alone, unlike, not tally.passes)

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from itertools import chain, islice, zip_longest
 
-from orchestrator.analysis.blame.evidence import Evidence, corrupts
+from orchestrator.analysis.blame.evidence import Evidence
 from orchestrator.analysis.blame.network import Network, Port, port_of
 from orchestrator.results.records import CaseResult, End
 from orchestrator.role.workload import Side
@@ -26,12 +26,12 @@ class Rails:
         self.cases: dict[Port, list[CaseResult]] = defaultdict(list)
         """Those that accuse or clear it."""
         self.passed: dict[Side, dict[Port, End]] = {side: {} for side in OTHER}
-        """The ports that are known to be good on that side."""
+        """The ports that are known not to have the symptom on that side."""
         for case in chain(evidence.good, evidence.bad):
             for side in OTHER:
                 port = port_of(end := end_of(case, side))
                 self.cases[port].append(case)
-                if case.id not in self.bad and not corrupts(case):
+                if case.id not in self.bad:
                     self.passed[side].setdefault(port, end)
         self._lines: dict[str, list[Port]] = defaultdict(list)
         self._leaves: dict[tuple[str | None, str], list[Port]] = defaultdict(list)
@@ -92,13 +92,29 @@ class Rails:
         ports = self._elsewhere(port, turn)
         yield from sorted(islice(ports, _CHOICE), key=lambda other: len(self.cases[other]))
         yield from ports
+        if not any(map(self.has_passed, self._elsewhere(port, turn))):
+            yield from self.on_other_rails(port)
+
+    def on_other_rails(self, port: Port) -> Iterator[Port]:
+        """Those that it is known to reach, for a rail that has no good partner left."""
+        own = self.line(port)
+        others = (other for line in self._lines.values() if line is not own for other in line)
+        for other in islice(others, _FARTHEST):
+            if other[0] != port[0] and self.network.joins(port, other):
+                yield other
 
     def _elsewhere(self, port: Port, turn: int) -> Iterator[Port]:
         """They start at another place for each port and turn."""
-        line, leaf = self.line(port), self.network.leaf(port)
+        line = self.line(port)
         start = self.at[port] * 37 + turn * 11 + len(line) // 2
         ports = (line[(start + step) % len(line)] for step in range(min(len(line), _FARTHEST)))
-        for other in ports:
-            apart = 4 * abs(self.at[other] - self.at[port]) >= len(line)
-            if other[0] != port[0] and (self.network.leaf(other) != leaf if leaf else apart):
-                yield other
+        yield from (other for other in ports if other[0] != port[0] and self._apart(port, other))
+
+    def _apart(self, port: Port, other: Port) -> bool:
+        if leaf := self.network.leaf(port):
+            return self.network.leaf(other) != leaf
+        return 4 * abs(self.at[other] - self.at[port]) >= len(self.line(port))
+
+    def is_distant(self, case: CaseResult) -> bool:
+        """Whether its ends are on two leaves, or likely to be where no topology says."""
+        return self._apart(port_of(case.producer), port_of(case.consumer))

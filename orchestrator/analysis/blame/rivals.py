@@ -5,6 +5,7 @@ the sake of a stray failure over NVLink. Here a part gives up what a rival expla
 still be tied with that rival, and retests then tell the two apart.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import cache
 
@@ -13,7 +14,7 @@ from orchestrator.analysis.blame.evidence import Evidence, repeated
 from orchestrator.analysis.blame.network import Port, port_of
 from orchestrator.analysis.blame.parts import Cause, Fleet, link_name, nic_name
 from orchestrator.analysis.blame.rails import Rails
-from orchestrator.analysis.blame.suspect import Tallies, Tally
+from orchestrator.analysis.blame.suspect import Suspect, Tallies, Tally
 
 _FAILURES_TO_A_PASS = 4
 """A fault is taken to last in spite of so few passes, as a mild loss hides in the noise."""
@@ -49,7 +50,7 @@ class _Rivals:
         symptoms = {tally.evidence.symptom for tally in lasting}
         return [tally for tally in ports if tally.evidence.symptom not in symptoms]
 
-    def _is_two_links(self, tally: Tally) -> bool:
+    def is_two_links(self, tally: Tally) -> bool:
         if not tally.evidence.within_nodes or not all(c.slow or repeated(c) for c in tally.bad):
             return False
         links = {link_name(case.producer.place, case.consumer.place) for case in tally.bad}
@@ -61,7 +62,7 @@ class _Rivals:
         """Two links always fail both ways, and all else through the GPU passes. The switches of a
         shared NVLink domain can do that too, and a link would drain the node for them."""
         tallies = self._tallies[gpu]
-        links = all(tally.passes and self._is_two_links(tally) for tally in tallies)
+        links = all(tally.passes and self.is_two_links(tally) for tally in tallies)
         return tallies if links and not self._fleet.has_shared_domains else []
 
     def _is_beside_a_dead_port(self, port: Port, evidence: Evidence) -> bool:
@@ -101,12 +102,48 @@ class _Rivals:
             if any(tally.ids < self._always_failed(leaf, tally.evidence) for leaf in leaves):
                 yield tally
 
+    def _to_its_domain(self, node: Cause) -> Iterator[Tally]:
+        """Nothing like its cases over NVLink passed anywhere in a domain of several nodes. It keeps
+        them only if no other node has such failures, and it has the same beyond the domain."""
+        own = self._tallies[node]
+        beyond = {t.evidence.symptom for t in own if not (t.evidence.within_nodes or t.passes)}
+        for tally in (tally for tally in own if tally.evidence.within_nodes):
+            for domain in self._fleet.shared_causes(tally.bad[0]):
+                if domain.kind == "nvlink-domain" and self._fleet.nodes(domain)[1:]:
+                    failed = self._always_failed(domain, tally.evidence)
+                    if tally.ids < failed or (
+                        tally.ids == failed and tally.evidence.symptom not in beyond
+                    ):
+                        yield tally
+
+    def _to_one_port(self, whole: Cause) -> Iterator[Tally]:
+        """A node or PCIe switch has a symptom only at one port, which always has it."""
+        own = self._tallies[whole]
+        symptoms = Counter(tally.evidence.symptom for tally in own)
+        for tally in (t for t in own if t.passes and symptoms[t.evidence.symptom] == 1):
+            ends = (end for end in tally.bad[0].ends if end.nic and self._fleet.holds(whole, end))
+            nics = (Cause("nic", nic_name(end)) for end in ends)
+            if own[1:] and any(tally.ids <= self._always_failed(n, tally.evidence) for n in nics):
+                yield tally
+
     def given_up(self, cause: Cause) -> list[Tally]:
         if cause.kind == "gpu":
             return self._to_its_port(cause) or self._to_its_links(cause)
+        if cause.kind == "node":
+            return [*self._to_its_domain(cause), *self._to_one_port(cause)]
         if cause.kind == "pcie-switch":
-            return list(self._to_its_ports(cause))
+            return [*self._to_its_ports(cause), *self._to_one_port(cause)]
         return list(self._to_a_leaf(cause)) if cause.kind == "uplink" else []
+
+
+def two_links(suspect: Suspect, tallies: Tallies, fleet: Fleet) -> list[Cause]:
+    """The links that a GPU in a shared NVLink domain is named in place of."""
+    rivals = _Rivals(tallies, fleet)
+    if suspect.cause.kind != "gpu" or not all(
+        tally.passes and rivals.is_two_links(tally) for tally in suspect.tallies
+    ):
+        return []
+    return sorted({c for case in suspect.cases for c in fleet.own_causes(case) if c.kind == "link"})
 
 
 def contenders(tallies: Tallies, fleet: Fleet) -> Tallies:

@@ -6,12 +6,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from orchestrator.analysis.blame.depth import with_slower_parts
-from orchestrator.analysis.blame.evidence import Evidence, Symptom, spans_nodes
+from orchestrator.analysis.blame.evidence import Evidence, Symptom, repeated, spans_nodes
 from orchestrator.analysis.blame.network import port_of
 from orchestrator.analysis.blame.parts import BETWEEN_TWO, OF_THE_NETWORK, Cause, Fleet, nic_name
 from orchestrator.analysis.blame.proof import Proofs
 from orchestrator.analysis.blame.rails import Rails, end_of
 from orchestrator.analysis.blame.suspect import Suspect, Tally
+from orchestrator.analysis.verdict import INTERMITTENT
 from orchestrator.results.records import End
 
 _MANY = 4
@@ -124,7 +125,8 @@ def _groups(suspects: Iterable[Suspect], proofs: Proofs, fleet: Fleet) -> Iterat
 
 def _rails_of(suspect: Suspect, fleet: Fleet) -> set[str]:
     """Those of its planned cases. A retest may have tried another."""
-    cases = [case for case in suspect.own_cases if not case.retest] or suspect.own_cases
+    planned = ([c for c in some if not c.retest] for some in (suspect.own_cases, suspect.cases))
+    cases = next(filter(None, planned), suspect.own_cases)
     return {fleet.network.rail(port_of(end)) for case in cases for end in case.ends}
 
 
@@ -156,9 +158,20 @@ def _is_stray(suspect: Suspect, proofs: Proofs, fleet: Fleet) -> bool:
     return suspect.cause.kind in BETWEEN_TWO or bool(proof and not proof.likely and len(rails) <= 2)
 
 
+def _follows_routes(stray: Suspect, fleet: Fleet) -> bool:
+    """Some paths of a port fail in every attempt while its others pass, as over a bad cable."""
+    cases = stray.own_cases
+    always = all(repeated(case) or (case.retest and case.slow) for case in cases)
+    passes = (
+        stray.cause.kind not in BETWEEN_TWO and sum(tally.passes for tally in stray.tallies) > 1
+    )
+    several = len(cases) > 1 and any(map(repeated, cases))
+    return always and passes and several and not fleet.network.is_on_one_leaf
+
+
 def _strays(suspects: Iterable[Suspect], proofs: Proofs, fleet: Fleet) -> Iterator[_Group]:
     """A bad uplink spoils a few paths here and there. With no topology, they go with the group on
-    their rail that does the same, or make one if they are several."""
+    their rail that does the same, or make one if they are several or always fail."""
     alike: dict[tuple[Symptom, str], list[Suspect]] = defaultdict(list)
     for suspect in suspects:
         if suspect.cause.kind == "rail" or _is_stray(suspect, proofs, fleet):
@@ -169,7 +182,8 @@ def _strays(suspects: Iterable[Suspect], proofs: Proofs, fleet: Fleet) -> Iterat
         groups = [each for each in some if each.cause.kind == "rail"][:1]
         strays = [each for each in some if each.cause.kind != "rail"]
         cases = sum(len(each.own) for each in strays)
-        if strays and (groups or (strays[1:] and cases >= _MANY_PATHS)):
+        several = bool(strays[1:]) and cases >= _MANY_PATHS
+        if strays and (groups or several or any(_follows_routes(s, fleet) for s in strays)):
             ports = [port for group in groups for port in group.ports]
             ports += (port for stray in strays for port in _worse_ends(stray, proofs))
             yield groups + strays, _merged(Cause("rail", rail), groups + strays, ports)
@@ -185,7 +199,8 @@ def _in_one_domain(suspects: Iterable[Suspect], proofs: Proofs, fleet: Fleet) ->
     """NVLink switches that fail now and then spoil a few paths on each of their nodes."""
     alike: dict[tuple[Cause, Symptom], list[Suspect]] = defaultdict(list)
     for suspect in suspects:
-        lasting = len(suspect.own) > 1 and not any(tally.passes for tally in suspect.tallies)
+        always = sum(case.code != INTERMITTENT for case in suspect.own_cases)
+        lasting = always > 1 and not any(tally.passes for tally in suspect.tallies)
         if (domain := domain_of(suspect, fleet)) and (suspect.cause == domain or not lasting):
             alike[domain, _chief(suspect).evidence.symptom].append(suspect)
     for (domain, _), members in alike.items():

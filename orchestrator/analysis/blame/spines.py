@@ -1,6 +1,7 @@
 """Uplinks of several leaves that fail alike are their spines, if that costs less.
 
-A greedy cover misses this, as each uplink by itself fails more often than all the spines do.
+A greedy cover misses this, as each uplink by itself fails more often than all the spines do. It
+also takes the spines for two or three bad uplinks, as they explain more cases at once.
 """
 
 from collections import defaultdict
@@ -9,6 +10,8 @@ from collections.abc import Callable, Mapping, Sequence
 from orchestrator.analysis.blame.evidence import Symptom
 from orchestrator.analysis.blame.parts import Cause
 from orchestrator.analysis.blame.suspect import Suspect, Tallies, Tally
+
+_FEW = 3
 
 _Uplinks = Mapping[Suspect, list[Tally]]
 """Each with its tallies of one symptom."""
@@ -44,7 +47,37 @@ def _below(through: set[str], suspects: Sequence[Suspect]) -> list[_Uplinks]:
     ]
 
 
+def _few_uplinks(spine: Suspect, tallies: Tallies) -> _Uplinks | None:
+    """Those that have all of its cases between them, if they are few."""
+    left, found = {case.id for case in spine.cases}, dict[Suspect, list[Tally]]()
+    theirs = {cause: some for cause, some in tallies.items() if cause.kind == "uplink"}
+    while left and theirs and len(found) < _FEW:
+        best = max(sorted(theirs), key=lambda c: sum(len(t.ids & left) for t in theirs[c]))
+        some = [t.taken(t.ids - left) for t in theirs.pop(best) if t.ids & left]
+        found[Suspect(best, some)] = some
+        left.difference_update(id for tally in some for id in tally.ids)
+    return None if left else found
+
+
+def _instead(suspect: Suspect, tallies: Tallies) -> list[Suspect]:
+    uplinks = _few_uplinks(suspect, tallies) if suspect.cause.kind == "spine" else None
+    costs = Tally.cost, Tally.cost_of_a_rate
+    if not uplinks or len(uplinks) < 2 or any(_costs_less(suspect, uplinks, c) for c in costs):
+        return [suspect]
+    return list(uplinks)
+
+
+def _without_needless_spines(suspects: list[Suspect], tallies: Tallies) -> list[Suspect]:
+    named: dict[Cause, Suspect] = {}
+    for each in (each for suspect in suspects for each in _instead(suspect, tallies)):
+        if (first := named.setdefault(each.cause, each)) is not each:
+            for tally in each.tallies:
+                first.add(tally)
+    return list(named.values())
+
+
 def with_spines(suspects: list[Suspect], tallies: Tallies) -> list[Suspect]:
+    suspects = _without_needless_spines(suspects, tallies)
     for spine in sorted(cause for cause in tallies if cause.kind == "spine"):
         for below in _below({id for tally in tallies[spine] for id in tally.ids}, suspects):
             if len(below) < 2 or not (one := _for_all(spine, tallies[spine], below)):

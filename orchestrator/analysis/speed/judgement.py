@@ -26,6 +26,7 @@ from orchestrator.analysis.speed.odds import Odds, Weighed
 from orchestrator.analysis.speed.robust import FAR
 from orchestrator.analysis.speed.screening import Limit, Screening
 from orchestrator.analysis.speed.turns import SAMPLE, Doubt, next_turn
+from orchestrator.results.causes import failed_as
 from orchestrator.results.paths import BANDWIDTH, Kind, Quantity, quantities
 from orchestrator.results.records import CaseResult
 
@@ -222,7 +223,11 @@ class _Norms:
         # Where the paths over some switches are all as slow as faulty ones, all may have a fault.
         if group in self._limits and len(case.nodes) == 1:
             healthy = self._limits[group].expected
-        return bool(soak.score(self._quantity, case) >= healthy * math.sqrt(kept))
+        least = healthy * math.sqrt(kept)
+        # Beside a grave fault, a milder one would be nearer to health.
+        if limit := self._limits.get(group):
+            least = max(least, min(limit.least, limit.expected * (1 - FAR / 2)))
+        return bool(soak.score(self._quantity, case) >= least)
 
     def clears(self, group: PeerGroup, case: CaseResult) -> bool:
         return group.kind not in self.kinds or self._is_nearer_to_health(group, case)
@@ -241,9 +246,9 @@ def _first_figures(
     first: Mapping[str, CaseResult],
     peers: PeerGroups,
 ) -> Iterator[tuple[str, Judged]]:
-    """The retests that are far too slow at an end whose planned cases all failed.
+    """The retests that are far too slow, where the planned cases have no slow figure to show.
 
-    A dead switch on their way has then hidden that the end is slow.
+    Those of an end may all have failed at a dead switch, or some were below their link's floor.
     """
     quantity, far = screening.quantity, []
     for case in retests:
@@ -253,11 +258,15 @@ def _first_figures(
     tests = {case.test for case, _ in far}
     planned = (c for c in first.values() if c.test in tests and not c.retest) if far else ()
     passed: dict[object, bool] = defaultdict(bool)
+    below_a_floor = set()
     for case in planned:
+        if case.status == "fail" and failed_as(case) == "likely-fallback":
+            below_a_floor.add(case.test)
         for end in enumerate(case.ends):
             passed[case.test, end] |= case.status == "pass"
     for case, judged in far:
-        if not all(passed.get((case.test, end), True) for end in enumerate(case.ends)):
+        hidden = not all(passed.get((case.test, end), True) for end in enumerate(case.ends))
+        if hidden or case.test in below_a_floor:
             yield case.id, judged
 
 
@@ -290,7 +299,7 @@ def _judge(
     """For one quantity: what became of all that looked slow, and the slow and the fast cases."""
     screening, first, judged = planned.screening, measured.first, planned.judged()
     quantity, slow = screening.quantity, list(_slow(judged, first))
-    retests = [first[id] for ids in measured.rounds for id in ids]
+    retests = [first[id] for ids in measured.rounds for id in ids if not first[id].route_round]
     retests = [case for case in retests if quantity in judgeable(case, case.metrics)]
     known = {id: judged[id] for id in slow} | dict(_first_figures(screening, retests, first, peers))
     norms = _Norms(screening, [(first[id], each) for id, each in known.items()], peers)

@@ -33,6 +33,8 @@ _CONFIRMING = math.log(100)
 _SHARES = (NEARLY_ALL, 0.5, 0.15)
 _SHARES_OF_ROUTES = (*_SHARES, 0.05)
 """Only one of many routes may take the slow cable."""
+_PLAIN = 3
+"""So many times the loss from which a path looks slow is no noise."""
 _FEWEST_HEALTHY = 3
 _FEWEST_PAIRS = 8
 _MANY_REPEATS = 32
@@ -162,6 +164,8 @@ class Odds:
         """Those that are slow themselves. A pool that is slow throughout speaks for its cases."""
         count = len(suspicion.rows)
         at = np.concatenate([np.arange(count), at])
+        # A case that has lost less than the pool's fault takes may have a milder fault of its own.
+        fault = min(fault, max(FAR, _PLAIN * float(np.median(self._of.least[suspicion.rows]))))
         odds = self._of.odds(suspicion.rows[at], np.concatenate([suspicion.lost, lost]), fault, 0.0)
         throughout = np.mean(odds > 0) >= 0.75
         total = np.bincount(at, odds) + CLEAR * (1 if throughout else -1)
