@@ -81,6 +81,14 @@ def of_sharing(test: Test, node: Node, device: Device) -> Blocker | None:
     return absence(test, "gpu-exclusive", reason)
 
 
+def _no_imex_channel(test: Test, node: Node, reason: str) -> Blocker | None:
+    """A node of an NVLink domain must not pass without its paths to the others."""
+    if any(gpu.nvlink_domain for gpu in node.devices):
+        return Blocker("error", "imex-no-channel", reason)
+    # A channel would not help a test of domains: it is told that the node is in none.
+    return None if test.pairs == "nvlink-domain" else absence(test, "imex-no-channel", reason)
+
+
 def of_software(
     test: Test, node: Node, needs: Needs, brought: tuple[str, ...] = ()
 ) -> Blocker | None:
@@ -88,20 +96,15 @@ def of_software(
     vendor = None if needs.device == "cpu" else vendors.find(needs.device)
     has = f" has {vendor.article} {vendor.noun} but" if vendor else ""
     found = []
-    for software in needs.software:
-        if software not in node.lacks or software in brought:
-            continue
-        in_a_domain = software == IMEX and any(gpu.nvlink_domain for gpu in node.devices)
-        if software == IMEX and test.pairs == "nvlink-domain" and not in_a_domain:
-            continue  # A channel would not help: it is told that it is in no domain.
+    for software in (each for each in needs.software if each in node.lacks and each not in brought):
         reason = f"{node.name}{has} lacks {software}: {node.lacks[software]}"
-        # A GPU that nothing can drive would pass for a node that never had one.
-        unusable = vendor and software == vendor.software
-        # Likewise a node of an NVLink domain would pass without its paths to the others.
-        unusable = unusable or in_a_domain
-        code = "imex-no-channel" if software == IMEX else "software-missing"
-        blocker = absence(test, code, reason)
-        found.append(blocker._replace(status="error") if unusable else blocker)
+        if software == IMEX:
+            found.append(_no_imex_channel(test, node, reason))
+        elif vendor and software == vendor.software:
+            # A GPU that nothing can drive would pass for a node that never had one.
+            found.append(Blocker("error", "software-missing", reason))
+        else:
+            found.append(absence(test, "software-missing", reason))
     return worst(found)
 
 

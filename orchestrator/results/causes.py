@@ -2,21 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
-from decimal import Decimal
 from functools import cached_property
 from statistics import median
 
 from orchestrator.inventory.records import CPU
 from orchestrator.results.codes import hardware
 from orchestrator.results.commands import is_command
+from orchestrator.results.like_commands import LikeCommands
 from orchestrator.results.records import CaseResult
 from orchestrator.workloads.registry import BUILT_IN
 
 TIMEOUT_MARGIN = 5
 """A timeout was long enough if it is this many times what like cases needed."""
-
-FEWEST_STEPS = 20
-"""A command's figure can show a slow path if it is this many units of its last digit."""
 
 _BOUNDS = ("bandwidth-bound", "latency-bound", "metric-bound")
 DAMAGED = ("CUDA_ERROR_ECC_UNCORRECTABLE", "CUDA_ERROR_NVLINK_UNCORRECTABLE")
@@ -58,24 +55,6 @@ def _timed_by_the_host(case: CaseResult, code: str | None) -> bool:
     return not bandwidth or all(end.device == CPU for end in case.ends)
 
 
-def _fail_everywhere(cases: list[CaseResult]) -> bool:
-    """Of a run on one node, the same is asked of its GPUs."""
-    failed = [case for case in cases if case.status == "fail" and not case.slow]
-    nodes = {node for case in cases for node in case.nodes}
-    if {node for case in failed for node in case.nodes} != nodes:
-        return False
-    if len(nodes) > 1:
-        return not nodes.intersection(*(case.nodes for case in failed))
-    common = set(failed[0].ends).intersection(*(case.ends for case in failed))
-    return not common and 2 * len(failed) > len(cases)
-
-
-def _is_coarse(values: list[float]) -> bool:
-    """As a count of retries is, or a time in whole seconds. Chance alone can double those."""
-    last_digit = min(0, *(int(Decimal(repr(v)).normalize().as_tuple().exponent) for v in values))
-    return median(values) < FEWEST_STEPS * 10.0**last_digit
-
-
 class Causes:
     """Judges a run's failures, with its passing cases as the controls."""
 
@@ -101,33 +80,11 @@ class Causes:
         return rates
 
     @cached_property
-    def _wrong_commands(self) -> set[object]:
-        """The kinds of command that failed on all their nodes, with no one node to explain it.
-
-        One that names a GPU or a port outright passes on that one, and fails on the others.
-        """
-        kinds = defaultdict(list)
-        for case in (c for c in self._cases if c.status in ("pass", "fail") and not c.retest):
-            if is_command(case):
-                kinds[_kind(case)].append(case)
-        return {kind for kind, cases in kinds.items() if _fail_everywhere(cases)}
-
-    @cached_property
-    def _intermittent_commands(self) -> dict[object, set[frozenset[str]]]:
-        """For each kind of command, the nodes of each case that failed and then passed."""
-        found = defaultdict(set)
-        for case in (c for c in self._cases if c.code == "intermittent" and is_command(c)):
-            found[_kind(case)].add(frozenset(case.nodes))
-        return found
-
-    @cached_property
-    def _coarse_figures(self) -> set[object]:
-        """Each kind of command, with the name of a figure."""
-        figures = defaultdict(list)
+    def _commands(self) -> dict[object, LikeCommands]:
+        kinds: dict[object, LikeCommands] = defaultdict(lambda: LikeCommands([]))
         for case in filter(is_command, self._cases):
-            for name, metric in case.metrics.items():
-                figures[_kind(case), name].append(metric.value)
-        return {figure for figure, values in figures.items() if _is_coarse(values)}
+            kinds[_kind(case)].cases.append(case)
+        return kinds
 
     def not_hardware(self, case: CaseResult) -> str | None:
         """Why a failed or slow case must not drain a node. None if it can be the hardware's fault.
@@ -153,7 +110,7 @@ class Causes:
         starved = case.host_time and case.host_time.starved
         if starved and _timed_by_the_host(case, code):
             return f"the host was short of time ({starved})"
-        if case.slow and is_command(case) and (_kind(case), case.slow) in self._coarse_figures:
+        if case.slow and is_command(case) and self._commands[_kind(case)].is_coarse(case.slow):
             return f"{case.slow} has too few digits to be compared, so give it a bound instead"
         # An Xid that is not in `faulted` is one that a program's own bad access raises too.
         ours = case.workload in BUILT_IN and not is_command(case)
@@ -165,10 +122,10 @@ class Causes:
         rate = case.link and case.link.nominal
         if code in _BOUNDS and rate and rate < self._slowest_link.get((_kind(case), case.test), 0):
             return "only faster links met the bound, so it may be meant for other hardware"
-        if not case.slow and code not in _BOUNDS and _kind(case) in self._wrong_commands:
+        commands = self._commands[_kind(case)]
+        if not case.slow and code not in _BOUNDS and commands.fail_everywhere:
             return "the command failed on every node, so its arguments may be at fault"
-        elsewhere = self._intermittent_commands.get(_kind(case), ())
-        if not case.slow and any(nodes.isdisjoint(case.nodes) for nodes in elsewhere):
+        if not case.slow and commands.are_intermittent_beyond(case.nodes):
             return "the command failed and then passed on another node, so it may fail by chance"
         passed = self._passed.get(_kind(case), {})
         if case.test in passed if code in _BOUNDS else passed:
