@@ -373,3 +373,12 @@ def test_a_dead_port_of_the_last_node_is_named_though_a_spine_fails_too():
     night = night_on(cluster, (Fault("spine", "fails", spine=1), port(15)))
     assert ("suspect-nic", "n0015/mlx5_1:1") in named(night)
     assert night.drained == set()
+
+
+def test_paths_that_were_slow_once_do_not_make_a_common_cause_of_a_slow_pcie_switch():
+    run = slow("run", 0.28, nodes=tuple(range(16)), rails=(3,), chance=0.46, bursts=True)
+    switch = slow("pcie-switch", 0.64, nodes=(9,), rails=(4, 5), workload="rdma")
+    cluster = replace(SMALL, rails=8, routing="adaptive", noise="correlated")
+    for seed in (11, 12):
+        night = night_on(cluster, (replace(run, workload="rdma"), switch), seed)
+        assert night.is_named(switch), seed

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from orchestrator.analysis import wording
-from orchestrator.analysis.blame.evidence import Evidence, nodes_of, spans_nodes
-from orchestrator.analysis.blame.parts import OF_THE_NETWORK, Fleet, link_ends
+from orchestrator.analysis.blame.evidence import Evidence, nodes_of, repeated, spans_nodes
+from orchestrator.analysis.blame.parts import BETWEEN_TWO, OF_THE_NETWORK, Fleet, link_ends
 from orchestrator.analysis.blame.settings import with_settings
 from orchestrator.analysis.blame.suspect import Suspect
 from orchestrator.inventory.records import Node
@@ -61,10 +61,16 @@ def _in_one_place(group: list[Suspect], tested: set[str], fleet: Fleet) -> Itera
             yield CommonCause([c for each in there for c in each.cases], nodes, tested, there)
 
 
+def _is_stray(suspect: Suspect) -> bool:
+    """One path between nodes that failed once says nothing of what its nodes have in common."""
+    path = suspect.cause.kind in BETWEEN_TWO and suspect.only_between_nodes
+    return path and not any(map(repeated, suspect.cases))
+
+
 def among(suspects: Iterable[Suspect], fleet: Fleet) -> Iterator[CommonCause]:
     alike = defaultdict(list)
     for suspect in suspects:
-        if suspect.cause.kind not in OF_THE_NETWORK and not suspect.ports:
+        if not (suspect.cause.kind in OF_THE_NETWORK or suspect.ports or _is_stray(suspect)):
             alike[_symptom(suspect.cases), suspect.only_between_nodes].append(suspect)
     for group in alike.values():
         tested = _tested({tally.evidence for suspect in group for tally in suspect.tallies})
