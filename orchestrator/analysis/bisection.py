@@ -91,6 +91,8 @@ class _Judge:
         if not topology:
             levels, known[:] = list(likely_levels([n.name for n in results.nodes], cases)), True
         sick = _sick_ends(results.cases)
+        if topology:  # It names their leaf anyway, and a sick node may lose more under a load.
+            sick = dict.fromkeys(sick, 0)
         sound = [_is_sound(case, sick) for case in cases]
         self._load = Load(cases, levels, shares, known & sound)
 

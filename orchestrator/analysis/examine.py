@@ -15,7 +15,7 @@ from orchestrator.analysis.counters import risen_counters
 from orchestrator.analysis.device_faults import device_faults
 from orchestrator.analysis.peer_groups import PeerGroups
 from orchestrator.analysis.retest import Measure, Measured, Retest
-from orchestrator.analysis.routes.findings import slow_routes
+from orchestrator.analysis.routes.findings import with_slow_routes
 from orchestrator.analysis.slow_places import set_slow_places_apart
 from orchestrator.analysis.speed.confirmation import measurements
 from orchestrator.analysis.speed.findings import unsettled
@@ -114,8 +114,7 @@ class Analysis:
         findings += [*worse_links, *unsettled(speeds, self._screenings), *self._floors.findings]
         bisections, of_bisections = judge_bisections(results, findings, past)
         results = results.model_copy(update={"bisections": bisections})
-        findings += [*of_bisections, *slow_routes(blamed.routes, of_bisections)]
-        findings += not_in_topology(results)
+        findings += [*with_slow_routes(of_bisections, blamed.routes), *not_in_topology(results)]
         findings += list(case_warnings(results.cases, findings))
         findings += changes(results, past) if past else ()
         findings = known.applied(findings, speeds.cases)

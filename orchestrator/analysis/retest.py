@@ -55,12 +55,15 @@ def load_of(case: CaseResult) -> Hashable:
 
 
 def _seconds(cases: Iterable[CaseResult]) -> float:
-    """Nodes work side by side, so this is the time of the busiest."""
+    """Nodes work side by side, so this is the time of the busiest. If the cases had to wait for
+    each other, as on exclusive uplinks, it is the time from the first start to the last."""
     spent: dict[str, float] = defaultdict(float)
+    starts = []
     for case in {load_of(case): case for case in cases}.values():
+        starts += [case.started.timestamp()] if case.started else []
         for node in case.nodes:
             spent[node] += sum(each.seconds or 0 for each in (case, *case.attempts))
-    return max(spent.values(), default=0.0)
+    return max((*spent.values(), max(starts, default=0) - min(starts, default=0)))
 
 
 @dataclass(frozen=True)

@@ -26,6 +26,7 @@ from orchestrator.plan.build import build_plan
 from orchestrator.plan.case_result import result_of
 from orchestrator.plan.records import Batch, Case
 from orchestrator.plan.topology import resolve_topology
+from orchestrator.plan.uplinks import ExclusiveUplinks
 from orchestrator.report.write import write_reports
 from orchestrator.results.attempt import NODE_LOST
 from orchestrator.results.coverage import expected_gpus, find_untested
@@ -146,7 +147,8 @@ class Runner:
         plan = build_plan(self._scenario, nodes, set(everyone) - set(hosts))
         batches, unplaced = self.folder.request.selection.of_plan(plan)
         ids = {case.id for batch in batches for case in batch.cases} | {c.id for c in unplaced}
-        batches += manifest.still_possible(self._scenario, nodes, ids)
+        uplinks = ExclusiveUplinks(self._scenario, plan.topology)
+        batches += map(uplinks.held_by, manifest.still_possible(self._scenario, nodes, ids))
         planned = [case for batch in batches for case in batch.cases]
         ids.update(case.id for case in planned)
         unplaced += manifest.missing(self._scenario, ids.union(recorder.earlier))

@@ -2,16 +2,23 @@
 
 from collections import Counter
 from dataclasses import replace
+from datetime import timedelta
+from itertools import count
+from types import SimpleNamespace
 
 import pytest
 
+from orchestrator.analysis.blame.concentration import Figure, concentrations
+from orchestrator.analysis.blame.parts import Cause
 from orchestrator.analysis.examine import examine
+from orchestrator.analysis.retest import Measured
 from orchestrator.results.records import Results
 from orchestrator.results.verdict import verdict
 from tests.analysis.test_blame_network import named, port
 from tests.trials.clusters import SMALL
-from tests.trials.collisions import Colliding
+from tests.trials.collisions import Colliding, slowed
 from tests.trials.faults import Fault
+from tests.trials.hardware import Hardware
 from tests.trials.nights import night_on, with_topology
 
 ADAPTIVE = replace(SMALL, routing="adaptive", bisection=True, per_leaf=8, spines=4)
@@ -50,11 +57,78 @@ def test_with_a_topology_that_has_no_rates_the_spines_are_named():
     assert named(night) == [("uplinks-short", *(f"switch:spine{n}" for n in (1, 2, 3, 4)))]
 
 
-def test_what_the_load_has_named_is_not_named_again():
+def test_slow_routes_join_the_finding_of_the_load_and_make_it_fail_the_run():
     spine = replace(SPINE, loss=0.8)
     night = night_on(ADAPTIVE, (spine,))
     assert any(c.route_round and c.id in night.hardware.spoilt[spine] for c in night.results.cases)
-    assert [found.code for found in night.alarms] == ["bisection-short"]
+    assert [(found.code, found.severity) for found in night.alarms] == [("bisection-short", "fail")]
+    assert verdict(night.results).exit == 1
+
+
+def test_many_slow_routes_over_one_leafs_uplinks_fail_the_run_as_two_do():
+    cluster = replace(ADAPTIVE, size=32, per_leaf=16, spines=8, rails=8)
+    uplink = replace(UPLINK, loss=0.8)
+    night = night_on(cluster, (uplink,), scenario=with_topology(cluster, rate=None))
+    assert night.is_named(uplink)
+    assert verdict(night.results).exit == 1
+
+
+class SlowToReceiveSends(Hardware):
+    def _attempt(self, case, *how):
+        result, sends = super()._attempt(case, *how), case.test.options.get("operation") == "send"
+        return slowed(result, 1.6) if sends and case.consumer.node == "n0005" else result
+
+
+@pytest.mark.parametrize("cluster", [ADAPTIVE, UNKNOWN])
+def test_a_node_that_is_slow_only_at_sends_is_no_fault_of_the_switches(cluster):
+    for seed in (0, 8, 16):
+        night = night_on(cluster, (), seed, hardware=SlowToReceiveSends)
+        assert named(night) == [("slow-in-retests",)], seed
+        assert "n0005" in night.alarms[0].summary
+        assert verdict(night.results).exit == 0
+
+
+def test_no_other_retest_crosses_the_fabric_beside_a_pair_that_runs_by_itself():
+    rounds = []
+
+    class Watched(Hardware):
+        def run(self, work, should_stop=None):
+            rounds.append([case for batch in work.batches for case in batch.cases])
+            return super().run(work, should_stop)
+
+    night = night_on(
+        UNKNOWN, (SPINE, Fault("spine", "fails", chance=0.1, spine=2)), hardware=Watched
+    )
+    counts = Counter(case.route_round for case in night.results.cases)
+    alone = {case.id for case in night.results.cases if counts[case.route_round] == 1}
+    assert alone
+    for cases in (cases for cases in rounds if alone & {case.id for case in cases}):
+        apart = [abs(int(c.producer.node[1:]) - int(c.consumer.node[1:])) for c in cases]
+        assert sum(distance > 3 for distance in apart) <= 1
+
+
+def test_a_figure_that_crosses_two_named_places_is_left_out_once():
+    numbers = count()
+
+    def figure(a, b, stage, share):
+        places = {Cause("uplink", a), Cause("uplink", b)}
+        return Figure(SimpleNamespace(nodes=[next(numbers)], places=places), stage, share)
+
+    figures = [figure(leaf, f"{leaf}{n}", 0, 0.3) for leaf in "AB" for n in range(12)]
+    figures += [figure(f"p{n % 20}", f"q{n % 20}", 0, 1) for n in range(400)]
+    figures += [figure("A", "B", 1, 1), figure("C", "D", 1, 0.5)]
+    found = concentrations(figures, [f for f in figures if f.slow], lambda c: c.places, 0.005)
+    assert sorted(each.places[0].name for each in found) == ["A", "B"]
+
+
+def test_retests_that_wait_for_each_other_are_counted_against_the_time():
+    night = night_on(SMALL, ())
+    start, cases = night.results.run.started, {c.nodes: c for c in night.results.cases}.values()
+    in_a_row = {
+        case.id: case.model_copy(update={"started": start + timedelta(seconds=10 * number)})
+        for number, case in enumerate(list(cases)[:5])
+    }
+    assert Measured(in_a_row, (), (tuple(in_a_row),)).seconds == 40
 
 
 @pytest.mark.parametrize("described", [True, False])

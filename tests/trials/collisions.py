@@ -7,7 +7,7 @@ from types import SimpleNamespace
 from tests.trials.hardware import Hardware, _at
 
 
-def _slowed(case, flows):
+def slowed(case, flows):
     speed = case.metrics["bandwidth"]
     speed = speed.model_copy(update={"value": speed.value / flows})
     return case.model_copy(update={"metrics": {"bandwidth": speed}})
@@ -37,6 +37,6 @@ class Colliding(Hardware):
             routes = [(update.result, self._cables(update.result)) for update in updates]
             flows = Counter(cable for _, cables in routes for cable in cables)
             yield [
-                SimpleNamespace(result=_slowed(c, max(map(flows.get, on))) if on else c)
+                SimpleNamespace(result=slowed(c, max(map(flows.get, on))) if on else c)
                 for c, on in routes
             ]

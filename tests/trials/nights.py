@@ -28,6 +28,11 @@ _RECORDER = SimpleNamespace(keep_logs=lambda updates: [update.result for update 
 _cluster = lru_cache(maxsize=1)(Cluster.draw)
 
 
+def _rests_on(found, cases):
+    """A finding of a load may only have taken them in."""
+    return not found.summary.startswith("When all pairs") and not cases.isdisjoint(found.cases)
+
+
 @dataclass
 class Night:
     cluster: Cluster
@@ -80,7 +85,7 @@ class Night:
         if self.cluster.routing != "adaptive" or fault.kind not in ("uplink", "spine"):
             return False
         sends = {case.id for case in self.results.cases if case.options.get("operation") == "send"}
-        others = tuple(found for found in self.results.findings if sends.isdisjoint(found.cases))
+        others = tuple(found for found in self.results.findings if not _rests_on(found, sends))
         without = replace(self, results=self.results.model_copy(update={"findings": others}))
         changed = self.hardware.spoilt[fault] - sends
         return bool(changed) and self.is_named(fault) and not without.is_named(fault)

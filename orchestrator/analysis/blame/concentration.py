@@ -4,11 +4,10 @@ Flows that share a cable are slow too, but that happens all over the network.
 """
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
-from orchestrator.analysis.blame.network import port_of
 from orchestrator.analysis.blame.parts import Cause
 from orchestrator.analysis.speed.robust import FAR
 from orchestrator.results.records import CaseResult
@@ -16,6 +15,8 @@ from orchestrator.results.records import CaseResult
 _COLLIDED = 0.45
 """Two flows on one cable each keep more than this share, and are one event and not two."""
 _MOST_PLACES = 8
+
+_Places = Callable[[CaseResult], Collection[Cause]]
 
 
 class Figure(NamedTuple):
@@ -46,41 +47,43 @@ def _odds(inside: float, total: float, by_chance: float) -> float:
     return sum(seen * math.log(seen / expected) for seen, expected in terms if seen > 1e-9)
 
 
-def _share_a_port(figures: Sequence[Figure]) -> bool:
-    return bool(set.intersection(*(set(map(port_of, each.case.ends)) for each in figures)))
+def common_nodes(figures: Sequence[Figure]) -> set[str]:
+    return set.intersection(*(set(each.case.nodes) for each in figures))
+
+
+def _likeliest(
+    figures: Sequence[Figure], slow: Sequence[Figure], places_of: _Places, chance: float
+) -> Cause | None:
+    stages = Counter(each.stage for each in figures)
+    through: dict[Cause, Counter[Hashable]] = defaultdict(Counter)
+    for each in figures:
+        for place in places_of(each.case):
+            through[place][each.stage] += 1
+    weighed = [(each, 1 if each.share < _COLLIDED else 0.5) for each in slow]
+
+    def odds(place: Cause) -> float:
+        inside = sum(weight for each, weight in weighed if place in places_of(each.case))
+        by_chance = sum(w * through[place][each.stage] / stages[each.stage] for each, w in weighed)
+        return _odds(inside, sum(weight for _, weight in weighed), by_chance)
+
+    counts = Counter(place for each in slow for place in sorted(places_of(each.case)))
+    best = max((place for place, _ in counts.most_common(_MOST_PLACES)), key=odds, default=None)
+    return best if best and odds(best) >= math.log(len(through) / chance) else None
 
 
 def concentrations(
-    figures: Sequence[Figure],
-    slow: Sequence[Figure],
-    places_of: Callable[[CaseResult], Collection[Cause]],
-    chance: float,
+    figures: Sequence[Figure], slow: Sequence[Figure], places_of: _Places, chance: float
 ) -> Iterator[Concentration]:
     """The places with too many of the `slow` figures. Each is held to the others of its stage.
 
     `chance` is how often it may happen that a healthy place is among them.
     """
-    if len(slow) < 2:
-        return
-    stages = Counter(each.stage for each in figures)
-    through: dict[Cause, Counter[Hashable]] = {}
-    for each in figures:
-        for place in places_of(each.case):
-            through.setdefault(place, Counter())[each.stage] += 1
-
-    def odds(place: Cause) -> float:
-        weighed = [(each, 1 if each.share < _COLLIDED else 0.5) for each in slow]
-        inside = sum(weight for each, weight in weighed if place in places_of(each.case))
-        by_chance = sum(w * through[place][each.stage] / stages[each.stage] for each, w in weighed)
-        return _odds(inside, sum(weight for _, weight in weighed), by_chance)
-
-    while counts := Counter(place for each in slow for place in sorted(places_of(each.case))):
-        best = max((place for place, _ in counts.most_common(_MOST_PLACES)), key=odds)
-        if odds(best) < math.log(len(through) / chance):
+    for _ in range(_MOST_PLACES):
+        if len(slow) < 2 or not (best := _likeliest(figures, slow, places_of, chance)):
             return
         own = [each for each in slow if best in places_of(each.case)]
         slow = [each for each in slow if best not in places_of(each.case)]
-        if not _share_a_port(own):
+        count, figures = len(figures), [f for f in figures if best not in places_of(f.case)]
+        if not common_nodes(own):
             tied = set.intersection(*(set(places_of(each.case)) for each in own)) - {best}
-            yield Concentration([best, *sorted(tied)], own, through[best].total())
-        stages -= through[best]
+            yield Concentration([best, *sorted(tied)], own, count - len(figures))

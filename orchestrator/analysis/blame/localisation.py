@@ -166,7 +166,7 @@ class Localisation:
         retests = self._probes(doubtful, blamed, measured)
         if self._may_go_on(measured):
             done = max((each.route_round for each in measured.asked), default=0)
-            retests += RouteRetests(blamed.routes, retests, done).wanted()
+            retests = RouteRetests(blamed.routes, retests, done).round()
         if retests := retests or blamed.groups.retests(measured):
             return retests
         single = corrupting((each for each in blamed.grouped if each not in plain), self.fleet)

@@ -8,7 +8,7 @@ often than the ports around it that chance is no explanation, by Fisher's exact 
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
-from itertools import chain, islice, takewhile
+from itertools import chain, islice
 from typing import NamedTuple
 
 from orchestrator.analysis.blame.evidence import Evidence
@@ -28,7 +28,6 @@ _CHANCE_IF_IT_NEVER_PASSED = 0.1
 """Behind a switch that fails more often than not, some healthy ports never pass."""
 _NEIGHBOURS = 2
 """On each side, where no topology says which ports share a leaf."""
-_FEWEST_ON_A_LEAF = 4
 
 
 class Proof(NamedTuple):
@@ -136,14 +135,11 @@ class Proofs:
         return [before, after]
 
     def _may_be_alone(self, rails: Rails, port: Port) -> bool:
-        """Whether no port that has passed need be on its leaf, where no topology says. The first
-        and the last leaf may have any number of the run's nodes, and the others have several."""
-        if self._fleet.network.is_on_one_leaf:
-            return False
-        sides = [list(islice(side, _FEWEST_ON_A_LEAF)) for side in rails.sides(port)]
-        unproven = [list(takewhile(lambda p: not rails.has_passed(p), side)) for side in sides]
-        to_an_end = any(some == side for some, side in zip(unproven, sides, strict=True))
-        return to_an_end or 1 + sum(map(len, unproven)) >= _FEWEST_ON_A_LEAF
+        """Whether no port that has passed need be on its leaf, where no topology says. It may share
+        its leaf with only one of its two neighbours."""
+        beside = (next(side, None) for side in rails.sides(port))
+        between_good_ones = all(other and rails.has_passed(other) for other in beside)
+        return not (between_good_ones or self._fleet.network.is_on_one_leaf)
 
     def _unlike_other_nodes(self, rails: Rails, node: str, tally: Tally) -> bool:
         """It never passed, while paths between distant nodes do. A static route goes by the

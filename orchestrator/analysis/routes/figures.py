@@ -20,6 +20,7 @@ from orchestrator.results.topology import BISECTION
 from orchestrator.role.workload import TRANSFER
 
 _FEWEST_PEERS = 8
+_NEIGHBOURS = 3
 _OF_A_ROUTE = ("uplink", "spine", "rail")
 _ENOUGH_CASES = 3
 """A suspect of the network that has so many is taken to be named already."""
@@ -124,13 +125,22 @@ class Figures:
     def rail(self, case: CaseResult) -> str:
         return self.fleet.network.rail(port_of(case.producer))
 
-    def cables(self, case: CaseResult) -> set[object]:
-        """Two cases can share a cable between switches only if they have one of these in common."""
-        leaves = [self.fleet.network.leaf(port_of(end)) for end in case.ends]
-        if not (leaves[0] and leaves[1]):
+    def cables(self, producer: End, consumer: End) -> set[object]:
+        """Two pairs can share a cable between switches only if they have one of these in common."""
+        network = self.fleet.network
+        here, there = network.leaf(port_of(producer)), network.leaf(port_of(consumer))
+        if not (here and there):
             return {"any"}
-        above = {c for c in self.places(case) if c.name not in leaves}
-        return {("up", leaves[0]), ("down", leaves[1]), *above}
+        hops = network.route(here, there)
+        above = (name for kind, name in hops if kind == "uplink" and name not in (here, there))
+        return {("up", here), ("down", there), *above}
+
+    def stays_near(self, producer: End, consumer: End) -> bool:
+        """Whether a pair is on one leaf, or likely to be where no topology says."""
+        network = self.fleet.network
+        here, there = network.leaf(port_of(producer)), network.leaf(port_of(consumer))
+        apart = abs(network.order[producer.node] - network.order[consumer.node])
+        return not apart or (here == there if here and there else apart <= _NEIGHBOURS)
 
     def places(self, case: CaseResult) -> set[Cause]:
         """The uplinks that it crosses, or its rail where no topology says."""

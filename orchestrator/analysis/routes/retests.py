@@ -2,9 +2,11 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from functools import cached_property
 from itertools import islice
 from statistics import median
 
+from orchestrator.analysis.blame.evidence import nodes_of
 from orchestrator.analysis.blame.network import port_of
 from orchestrator.analysis.retest import Retest
 from orchestrator.analysis.routes.evidence import RouteEvidence
@@ -16,12 +18,9 @@ _ROUNDS = 5
 _FEWEST_OF_A_LOAD = 16
 _SENDS_ON_A_RAIL = 8
 _ENOUGH_SENDS = 96
-_ENOUGH_CONFIRMED = 2
 _MOST_ALONE = 64
 _FEWEST_IF_HASHED = 4
 """A pair that was also fast is seldom slow again, so it is worth a round only among several."""
-_MOST_BESIDE = 2
-"""So many other retests may be on the rail of a pair that runs by itself."""
 _SURVEYED_RAILS = 4
 """The rail in doubt and three others, which show how often pairs collide."""
 _FOR_EACH_SLOW_ONE = 24
@@ -61,6 +60,7 @@ class RouteRetests:
     def __init__(self, evidence: RouteEvidence, others: Sequence[Retest], done: int) -> None:
         """`others` are the round's other retests, and `done` is the last round that had these."""
         self._evidence, self._figures, self._number = evidence, evidence.figures, done + 1
+        self._all_others = list(others)
         self._others = [each for each in others if each.producer.node != each.consumer.node]
         network = evidence.figures.fleet.network
         self._beside = Counter(network.rail(port_of(each.producer)) for each in self._others)
@@ -79,31 +79,59 @@ class RouteRetests:
             list(islice((case for case in cases if round.take(case, *case.ends)), most))
         return round.retests
 
+    def _unconfirmed(self) -> list[CaseResult]:
+        """The slow pairs that are worth running by themselves, the most telling first."""
+        evidence, figures = self._evidence, self._figures
+        sets = evidence.elsewhere, *(each.slow for each in evidence.concentrations)
+        open = (each for slow in sets if not evidence.is_sure(slow) for each in slow)
+        tried = {case.ends for case in evidence.alone}
+        confirmed = [each.case for each in evidence.confirmed(figures.slow)]
+        nodes, rails = nodes_of(confirmed), set(map(figures.rail, confirmed))
+        return sorted(
+            (each.case for each in open if each.case.ends not in tried),
+            key=lambda c: (
+                c.ends in self._were_fast,
+                not nodes.isdisjoint(c.nodes),
+                figures.rail(c) in rails,
+            ),
+        )
+
+    @cached_property
+    def _were_fast(self) -> set[tuple[End, ...]]:
+        return {each.case.ends for each in self._figures.all if not each.slow}
+
     def _alone(self) -> list[Retest]:
         """Slow pairs again, so few that they share no cable. Without a topology, that is one.
 
         If none of the last such round was slow, routes may be hashed, and a survey tells more.
         """
         evidence, figures = self._evidence, self._figures
-        confirmed = [figure.case for figure in evidence.confirmed]
         last = [case for case in evidence.alone if case.route_round == self._number - 1]
-        if len(confirmed) >= _ENOUGH_CONFIRMED or (last and not any(c in confirmed for c in last)):
+        if last and not any(each.slow and each.case in last for each in figures.all):
             return []
-        tried, rails = {c.ends for c in evidence.alone}, set(map(figures.rail, confirmed))
-        were_fast = {each.case.ends for each in figures.all if not each.slow}
-        slow = [each.case for each in evidence.elsewhere if each.case.ends not in tried]
-        slow = [case for case in slow if self._beside[figures.rail(case)] <= _MOST_BESIDE]
-        slow.sort(key=lambda case: (case.ends in were_fast, figures.rail(case) in rails))
         round, in_use = _Round(self._number, self._others), set[object]()
-        for case in slow[:_MOST_ALONE]:
-            if in_use.isdisjoint(figures.cables(case)) and round.take(case, *case.ends):
-                in_use |= figures.cables(case)
-        never_fast = any(each.like.ends not in were_fast for each in round.retests)
+        for case in self._unconfirmed()[:_MOST_ALONE]:
+            if in_use.isdisjoint(cables := figures.cables(*case.ends)) and round.take(
+                case, *case.ends
+            ):
+                in_use |= cables
+        never_fast = any(each.like.ends not in self._were_fast for each in round.retests)
         return round.retests if never_fast or len(round.retests) >= _FEWEST_IF_HASHED else []
+
+    def _clear_of(self, alone: Sequence[Retest]) -> list[Retest]:
+        """The round's other retests, without those that may cross the same uplinks. They wait."""
+        figures = self._figures
+        in_use = {cable for each in alone for cable in figures.cables(each.producer, each.consumer)}
+        return [
+            each
+            for each in self._all_others
+            if figures.stays_near(each.producer, each.consumer)
+            or in_use.isdisjoint(figures.cables(each.producer, each.consumer))
+        ]
 
     def _in_doubt(self) -> list[CaseResult]:
         """The slow cases of the rail that has most, unless the other rails have nearly as many."""
-        figures, settled = self._figures, self._evidence.confirmed
+        figures, settled = self._figures, self._evidence.confirmed(self._evidence.elsewhere)
         on: dict[str, list[CaseResult]] = defaultdict(list)
         for each in self._evidence.elsewhere:
             on[figures.rail(each.case)].append(each.case)
@@ -132,11 +160,13 @@ class RouteRetests:
         ]
         return round.retests if others and counts[0] > 1 else []
 
-    def wanted(self) -> list[Retest]:
+    def round(self) -> list[Retest]:
+        """The whole of the next round, with the other retests."""
         if self._number > _ROUNDS:
-            return []
+            return self._all_others
         if self._number == 1 and (sends := self._sends()):
-            return sends
-        return (
-            self._alone() or self._survey() or ([] if self._evidence.confirmed else self._sends())
-        )
+            return self._all_others + sends
+        if alone := self._alone():
+            return self._clear_of(alone) + alone
+        found = self._evidence.confirmed(self._figures.slow)
+        return self._all_others + (self._survey() or ([] if found else self._sends()))

@@ -157,7 +157,7 @@ async function caseView(run, one) {
     caseFacts(run, one, detail),
     heading("Repeat it"),
     one.kind.retest
-      ? h("p", { class: "muted" }, "The run added this case to tell suspects apart, so no scenario has it.")
+      ? h("p", { class: "muted" }, "The run added this case to look for a fault or to tell suspects apart, so no scenario has it.")
       : h("div", { class: "command" }, h("code", {}, `${run.command} ${shellWord(one.id)}`), h("button", { class: "copy", type: "button" }, "Copy")),
     await caseLogs(run, one),
     metrics.length > 0 && [heading("Figures"), plainTable(["Figure", "Median", "Low", "High", "p99", "Samples"], metrics, (i) => i > 0)],
