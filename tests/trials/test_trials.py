@@ -81,3 +81,8 @@ def test_every_kind_of_cluster_fault_and_noise_is_drawn():
     lengths = {len(fault.nodes) for fault in faults if fault.kind == "run"}
     assert (min(lengths), max(lengths) > 48) == (2, True)
     assert any(some[1:] and some[0].nodes and some[0].nodes == some[1].nodes for some in drawn)
+
+
+def test_a_small_drop_that_noise_keeps_from_being_proven_does_not_pass():
+    night = nights.with_a_small_drop(40001)
+    assert night.states(*night.faults) == {"not-judged"}

@@ -30,6 +30,7 @@ _NIGHTS = 2000
 CLEAR = math.log(20)
 _CONFIRMING = math.log(100)
 """What the repeats must say by themselves: the first figures may be of a moment that has passed."""
+_BORNE_OUT = math.log(100 * _NIGHTS)
 _SHARES = (NEARLY_ALL, 0.5, 0.15)
 _SHARES_OF_ROUTES = (*_SHARES, 0.05)
 """Only one of many routes may take the slow cable."""
@@ -220,7 +221,9 @@ class Odds:
             cases = self._cases(suspicion, at, lost, fault, verdict)
             return Weighed(suspicion, verdict, len(set(turns)) > 1, cases, fault)
         stays = suspicion.plain and not suspicion.scatter and lost.min() > 0.75 * suspicion.lost[0]
-        doubt = grave and (lacking < 1 or stays)
+        # The repeats were not picked for being low, so a pool that they bear out does not pass.
+        borne_out = bool(suspicion.scatter) and share >= NEARLY_ALL and again > _BORNE_OUT
+        doubt = grave and (lacking < 1 or stays or borne_out)
         return Weighed(suspicion, "in doubt" if doubt else "unclear", False, {})
 
     def weighed(self) -> list[Weighed]:
