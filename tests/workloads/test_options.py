@@ -82,7 +82,7 @@ OPTIONS = [
     ("rdma", "registration", "peermem", {"producer_memory": "gpu"}, saw("dmabuf"), {1}, set()),
     ("rdma", "ordering", "safe", DOORBELL, saw("immediate"), set(), {1}),
     ("rdma", "messages", 7, {}, transfers, 128 + 3 * 20 + 22, 128 + 3 * 7 + 22),
-    ("rdma", "messages", 7, DOORBELL, lambda roles: roles.counts.bytes // 4103, 20, 7),
+    ("rdma", "messages", 7, DOORBELL | {"tap": "doorbell"}, transfers, 20, 7),
     ("rdma", "queue_depth", 3, {}, most("in_flight"), 128, 3),
     ("rdma", "queue_pairs", 5, {}, queue_pairs, 1, 5),
     ("rdma", "queue_pairs", 5, {"messages": 2, "queue_depth": 1}, queue_pairs, 1, 5),
@@ -119,7 +119,7 @@ def over(tmp_path_factory):
 def test_an_option_changes_what_the_driver_sees(over, row):
     workload, option, value, others, look, *expected = row
     others = USUAL.get(workload, {}) | others
-    roles, found = over(DRIVERS[workload], others.pop("on", "ib")), []
+    roles, found = over(others.pop("tap", DRIVERS[workload]), others.pop("on", "ib")), []
     for options in (others, others | {option: value}):
         size = min(registry.load(workload).sizes(registry.load(workload).options(**options)))
         outcomes = roles.run(workload, options, size=size)
