@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from typing import NamedTuple
 
+from orchestrator.analysis.blame.evidence import spans_nodes
 from orchestrator.analysis.blame.parts import Cause
 from orchestrator.analysis.speed.robust import FAR
 from orchestrator.results.records import CaseResult
@@ -47,10 +48,6 @@ def _odds(inside: float, total: float, by_chance: float) -> float:
     return sum(seen * math.log(seen / expected) for seen, expected in terms if seen > 1e-9)
 
 
-def common_nodes(figures: Sequence[Figure]) -> set[str]:
-    return set.intersection(*(set(each.case.nodes) for each in figures))
-
-
 def _likeliest(
     figures: Sequence[Figure], slow: Sequence[Figure], places_of: _Places, chance: float
 ) -> Cause | None:
@@ -84,6 +81,6 @@ def concentrations(
         own = [each for each in slow if best in places_of(each.case)]
         slow = [each for each in slow if best not in places_of(each.case)]
         count, figures = len(figures), [f for f in figures if best not in places_of(f.case)]
-        if not common_nodes(own):
+        if spans_nodes(each.case for each in own):
             tied = set.intersection(*(set(places_of(each.case)) for each in own)) - {best}
             yield Concentration([best, *sorted(tied)], own, count - len(figures))

@@ -83,12 +83,8 @@ def _slower_uplinks(spine: Suspect, tally: Tally, fleet: Fleet) -> Iterator[Susp
         return
     usual = median(share for _, share in worst)
     figures = [Figure(case, case.retest, share / usual) for case, share in worst]
-
-    def uplinks(case: CaseResult) -> list[Cause]:
-        return [cause for cause in fleet.shared_causes(case) if cause.kind == "uplink"]
-
     slower = [figure for figure in figures if figure.slow]
-    for (first, *tied), slow, _ in concentrations(figures, slower, uplinks, _CHANCE):
+    for (first, *tied), slow, _ in concentrations(figures, slower, fleet.uplinks, _CHANCE):
         own = Tally(tally.evidence, "uplink", [figure.case for figure in slow])
         yield Suspect(first, [own], own.ids, tied, within=spine.cause)
 

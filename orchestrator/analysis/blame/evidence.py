@@ -6,7 +6,7 @@ are weighed against each other. Wrong bytes, other failures and slowness are eac
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import median
@@ -71,9 +71,13 @@ def nodes_of(cases: Iterable[CaseResult]) -> set[str]:
     return {node for case in cases for node in case.nodes}
 
 
-def spans_nodes(cases: Sequence[CaseResult]) -> bool:
+def common_nodes(cases: Iterable[CaseResult]) -> set[str]:
+    return set.intersection(*(set(case.nodes) for case in cases))
+
+
+def spans_nodes(cases: Iterable[CaseResult]) -> bool:
     """Whether there is no one node that all of them touch."""
-    return not set.intersection(*(set(case.nodes) for case in cases))
+    return not common_nodes(cases)
 
 
 def repeated(case: CaseResult) -> bool:

@@ -9,7 +9,7 @@ from orchestrator.analysis.blame import common_cause
 from orchestrator.analysis.blame.acknowledged import Cases, KnownFaults
 from orchestrator.analysis.blame.common_cause import CommonCause
 from orchestrator.analysis.blame.cover import blame
-from orchestrator.analysis.blame.evidence import CaseSets, Evidence, nodes_of
+from orchestrator.analysis.blame.evidence import CaseSets, Evidence
 from orchestrator.analysis.blame.findings import Findings, gravity
 from orchestrator.analysis.blame.groups import Groups
 from orchestrator.analysis.blame.memory import Memory, corrupting
@@ -282,7 +282,7 @@ class Localisation:
         findings += common_cause.findings(common_causes, self.peers.nodes)
         evidence_sets = {tally.evidence for suspect in named for tally in suspect.tallies}
         accused = {name for found in named.values() for part in found.parts for name in part.nodes}
-        well = {each: nodes_of(each.good) - accused for each in evidence_sets}
+        well = {each: each.nodes_that_passed - accused for each in evidence_sets}
         for suspect, found in named.items():
             if suspect.cause.kind not in OF_THE_NETWORK:
                 passed = (name for tally in suspect.tallies for name in well[tally.evidence])

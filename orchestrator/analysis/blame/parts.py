@@ -142,9 +142,12 @@ class Fleet:
     def on_one_leaf(self, case: CaseResult) -> bool:
         return len(leaves := self._leaves(case)) == 1 and None not in leaves
 
+    def uplinks(self, case: CaseResult) -> list[Cause]:
+        """Those that it is known to go through."""
+        return [cause for cause in self.shared_causes(case) if cause.kind == "uplink"]
+
     def crosses_leaves(self, case: CaseResult) -> bool:
-        """Whether it is known to go through an uplink."""
-        return not case.ranks and any(c.kind == "uplink" for c in self.shared_causes(case))
+        return not case.ranks and bool(self.uplinks(case))
 
     def _network_causes(self, ports: Sequence[Port]) -> Iterator[Cause]:
         leaves = [leaf for leaf in map(self.network.leaf, ports) if leaf]

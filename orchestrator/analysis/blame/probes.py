@@ -344,9 +344,7 @@ class Probes:
         fleet, rails = self._fleet, self._proofs.rails(evidence)
         accused = {each.cause for each in suspects if each.cause.kind == "uplink"}
         spines = (case for each in suspects if each.cause.kind == "spine" for case in each.cases)
-        accused.update(
-            c for case in spines for c in fleet.shared_causes(case) if c.kind == "uplink"
-        )
+        accused.update(uplink for case in spines for uplink in fleet.uplinks(case))
         crossing = filter(fleet.crosses_leaves, evidence.cases)
         elsewhere = sum(accused.isdisjoint(fleet.shared_causes(case)) for case in crossing)
         ports = [p for p in rails.at if Cause("uplink", fleet.network.leaf(p) or "") not in accused]

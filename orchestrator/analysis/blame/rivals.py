@@ -6,7 +6,7 @@ still be tied with that rival, and retests then tell the two apart.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 
 from orchestrator.analysis.blame.depth import far_slower
@@ -50,7 +50,7 @@ class _Rivals:
         symptoms = {tally.evidence.symptom for tally in lasting}
         return [tally for tally in ports if tally.evidence.symptom not in symptoms]
 
-    def is_two_links(self, tally: Tally) -> bool:
+    def _is_two_links(self, tally: Tally) -> bool:
         if not tally.evidence.within_nodes or not all(c.slow or repeated(c) for c in tally.bad):
             return False
         links = {link_name(case.producer.place, case.consumer.place) for case in tally.bad}
@@ -58,12 +58,14 @@ class _Rivals:
         failed = (self._always_failed(Cause("link", name), tally.evidence) for name in links)
         return (len(links), len(ways)) == (2, 4) and all(failed)
 
+    def are_two_links(self, tallies: Iterable[Tally]) -> bool:
+        return all(tally.passes and self._is_two_links(tally) for tally in tallies)
+
     def _to_its_links(self, gpu: Cause) -> list[Tally]:
         """Two links always fail both ways, and all else through the GPU passes. The switches of a
         shared NVLink domain can do that too, and a link would drain the node for them."""
         tallies = self._tallies[gpu]
-        links = all(tally.passes and self.is_two_links(tally) for tally in tallies)
-        return tallies if links and not self._fleet.has_shared_domains else []
+        return tallies if self.are_two_links(tallies) and not self._fleet.has_shared_domains else []
 
     def _is_beside_a_dead_port(self, port: Port, evidence: Evidence) -> bool:
         rails = self._rails(evidence)
@@ -138,10 +140,7 @@ class _Rivals:
 
 def two_links(suspect: Suspect, tallies: Tallies, fleet: Fleet) -> list[Cause]:
     """The links that a GPU in a shared NVLink domain is named in place of."""
-    rivals = _Rivals(tallies, fleet)
-    if suspect.cause.kind != "gpu" or not all(
-        tally.passes and rivals.is_two_links(tally) for tally in suspect.tallies
-    ):
+    if suspect.cause.kind != "gpu" or not _Rivals(tallies, fleet).are_two_links(suspect.tallies):
         return []
     return sorted({c for case in suspect.cases for c in fleet.own_causes(case) if c.kind == "link"})
 

@@ -8,12 +8,8 @@ from collections import Counter
 from collections.abc import Iterable
 from functools import cached_property
 
-from orchestrator.analysis.blame.concentration import (
-    Concentration,
-    Figure,
-    common_nodes,
-    concentrations,
-)
+from orchestrator.analysis.blame.concentration import Concentration, Figure, concentrations
+from orchestrator.analysis.blame.evidence import spans_nodes
 from orchestrator.analysis.routes.figures import Figures
 
 _CHANCE = 0.005
@@ -55,7 +51,7 @@ class RouteEvidence:
     def is_sure(self, slow: Iterable[Figure]) -> bool:
         """Whether several are confirmed, and no one node can be the cause."""
         confirmed = self.confirmed(slow)
-        return bool(confirmed) and not common_nodes(confirmed)
+        return bool(confirmed) and spans_nodes(each.case for each in confirmed)
 
     @cached_property
     def like_the_confirmed(self) -> list[Figure]:

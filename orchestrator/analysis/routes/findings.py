@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from statistics import median
 
 from orchestrator.analysis import wording
-from orchestrator.analysis.blame.concentration import Figure, common_nodes
-from orchestrator.analysis.blame.evidence import bandwidth_of
+from orchestrator.analysis.blame.concentration import Figure
+from orchestrator.analysis.blame.evidence import bandwidth_of, common_nodes
 from orchestrator.analysis.blame.findings import title
 from orchestrator.analysis.blame.parts import Cause
 from orchestrator.analysis.routes.evidence import RouteEvidence
@@ -66,7 +66,7 @@ def _places(evidence: RouteEvidence) -> list[Cause]:
 
 def _of_one_node(figures: Figures, slow: Sequence[Figure]) -> Finding | None:
     """The rails of a node have other routes, so what is slow on several is the node's own."""
-    nodes = common_nodes(slow)
+    nodes = common_nodes(each.case for each in slow)
     if not nodes or len({figures.rail(each.case) for each in slow}) < 2:
         return None
     return wording.finding(
